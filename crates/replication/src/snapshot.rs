@@ -1,0 +1,112 @@
+//! Streams a replica's rows to one that is too far behind for the log.
+
+use std::sync::Arc;
+
+use futures::{Stream, TryStreamExt};
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::task::spawn_blocking;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Status;
+use zoneq_machine::Key;
+use zoneq_peer::{DialError, Health, Link, Peers};
+use zoneq_proto::raft::snapshot_part::Kind;
+use zoneq_proto::raft::{Address, Row, Rows, SnapshotPart, SnapshotStart};
+use zoneq_storage::{RowView, Table};
+
+use crate::state_machine::{Snapshot, SnapshotRows, read_meta};
+use crate::types::Vote;
+use crate::wire::Wire;
+
+const CHUNK_BYTES: usize = 512 << 10;
+/// Snapshots that one node sends at a time.
+pub const MAX_SENDING: usize = 4;
+
+/// Sends one replica's snapshots.
+#[derive(Clone)]
+pub struct Sender {
+    peers: Arc<Peers>,
+    turns: Arc<Semaphore>,
+    /// Each transfer under way holds a receiver.
+    active: watch::Sender<()>,
+}
+
+impl Sender {
+    pub fn new(peers: Arc<Peers>, turns: Arc<Semaphore>) -> Self {
+        Self { peers, turns, active: watch::Sender::default() }
+    }
+
+    pub fn is_sending(&self) -> bool {
+        self.active.receiver_count() > 0
+    }
+
+    /// Returns the follower's vote.
+    pub async fn send(
+        &self,
+        link: &Link,
+        to: Address,
+        vote: Vote,
+        view: RowView,
+    ) -> Result<Vote, DialError> {
+        if link.health() == Health::Down {
+            return Err(Status::unavailable("the node is down").into());
+        }
+        let _active = self.active.subscribe();
+        let _turn = self.turns.acquire().await;
+        let (parts, outgoing) = mpsc::channel(2);
+        let start = SnapshotStart { to: Some(to), vote: Some(vote.to_proto()) };
+        spawn_blocking(move || {
+            write_parts(start, &view, |kind| {
+                parts.blocking_send(SnapshotPart { kind: Some(kind) }).ok()
+            })
+        });
+        Ok(Wire::from_proto(link.send_snapshot(&self.peers, ReceiverStream::new(outgoing)).await?))
+    }
+}
+
+fn write_parts(
+    start: SnapshotStart,
+    view: &RowView,
+    send: impl Fn(Kind) -> Option<()>,
+) -> Option<()> {
+    send(Kind::Start(start))?;
+    let (mut rows, mut bytes, mut count) = (Vec::new(), 0, 0);
+    for (key, value) in view.rows() {
+        bytes += Key::BYTES + value.len();
+        count += 1;
+        rows.push(Row { key: key.to_bytes().to_vec().into(), value });
+        if bytes >= CHUNK_BYTES {
+            send(Kind::Rows(Rows { rows: std::mem::take(&mut rows) }))?;
+            bytes = 0;
+        }
+    }
+    send(Kind::Rows(Rows { rows }))?;
+    send(Kind::End(count))
+}
+
+/// Stages the parts that follow the start. The table is untouched until the result is installed.
+pub async fn receive(
+    table: &Table,
+    mut parts: impl Stream<Item = Result<SnapshotPart, Status>> + Unpin,
+) -> Result<Snapshot, Status> {
+    let broken = || Status::data_loss("the snapshot did not arrive whole");
+    let (mut staging, mut count) = (table.stage(), 0);
+    loop {
+        let rows = match parts.try_next().await?.and_then(|part| part.kind) {
+            Some(Kind::Rows(Rows { rows })) => rows,
+            Some(Kind::End(sent)) if sent == count => break,
+            _ => return Err(broken()),
+        };
+        count += rows.len() as u64;
+        let rows = rows.into_iter().map(|row| Some((Key::from_bytes(&row.key)?, row.value)));
+        let rows: Vec<_> = rows.collect::<Option<_>>().ok_or_else(broken)?;
+        let write = move || {
+            staging.write(rows);
+            staging
+        };
+        staging = spawn_blocking(write).await.map_err(|_| broken())?;
+    }
+    Ok(Snapshot {
+        meta: read_meta(|key| staging.get(key)),
+        snapshot: SnapshotRows::Received(staging),
+    })
+}
