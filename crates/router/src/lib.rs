@@ -1,0 +1,16 @@
+//! Takes typed requests from the front ends to the leaders of their partitions.
+//!
+//! It holds a request through an election, and its retries never apply anything twice.
+
+mod account;
+mod admin;
+mod error;
+mod listing;
+mod partition;
+mod router;
+mod session;
+
+pub use account::{Account, Whereabouts};
+pub use admin::{Admin, NewAccount, NodeStatus};
+pub use error::Error;
+pub use router::{Principal, Router};
