@@ -72,8 +72,8 @@ mod tests {
             names.map(|name| ring.partition_of(name))
         };
         assert_eq!(mapped(1), [0; 7]);
-        assert_eq!(mapped(16), [0; 7]);
-        assert_eq!(mapped(1024), [0; 7]);
+        assert_eq!(mapped(16), [0, 0, 7, 0, 3, 15, 12]);
+        assert_eq!(mapped(1024), [673, 915, 983, 288, 464, 571, 602]);
     }
 
     #[test]

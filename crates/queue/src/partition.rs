@@ -2,10 +2,9 @@ use bytes::Bytes;
 use prost::Message as _;
 use zoneq_machine::{Machine, Rows, Unreadable, check_version};
 use zoneq_proto::queue::{
-    Answer, Entry, Nothing, PartitionRow, Proposal, Query, Reply, answer, outcome, proposal, reply,
+    Answer, Entry, Nothing, PartitionRow, Proposal, Query, Reply, answer, proposal, reply,
 };
 
-use crate::queue::attach_bodies;
 use crate::queues::Queues;
 use crate::sessions::Sessions;
 use crate::step::Step;
@@ -36,7 +35,7 @@ impl Machine for Partition {
         let entry = Entry::decode(entry)?;
         check_version(entry.version)?;
         let Self { row, queues, sessions } = self;
-        let mut step = Step::begin(rows, row, &entry);
+        let mut step = Step::begin(rows, row, &entry, awaited);
         queues.run_timers(&mut step);
         let run = |proposal: Proposal| match proposal.kind {
             Some(proposal::Kind::OpenSession(_)) => {
@@ -49,22 +48,10 @@ impl Machine for Partition {
             None => reply::Kind::Malformed(Nothing {}),
         };
         let replies = entry.proposals.into_iter().map(run).map(|kind| Reply { kind: Some(kind) });
-        let mut replies: Vec<_> = replies.collect();
+        let replies = replies.collect();
         queues.finish(rows);
         rows.store(tables::PARTITION, row);
-        if awaited {
-            replies.iter_mut().for_each(|reply| attach_received_bodies(rows, reply));
-        }
         Ok(replies)
-    }
-}
-
-fn attach_received_bodies(rows: &dyn Rows, reply: &mut Reply) {
-    let Some(reply::Kind::Outcomes(batch)) = &mut reply.kind else { return };
-    for outcome in &mut batch.outcomes {
-        if let Some(outcome::Kind::Received(received)) = &mut outcome.kind {
-            attach_bodies(rows, received.shelf, &mut received.messages);
-        }
     }
 }
 

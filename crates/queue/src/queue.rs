@@ -58,6 +58,10 @@ impl Queue {
         if std::mem::take(&mut self.head_moved) {
             self.head = self.find_head(rows);
         }
+        if self.counts.messages() == 0 {
+            // Otherwise an empty queue would wake its group when its last message would have expired.
+            self.sweep = ExpirySweep::default();
+        }
         QueueRow {
             name: self.name.clone(),
             tag: self.tag,
@@ -267,10 +271,6 @@ impl Queue {
     fn remove(&mut self, step: &mut Step, sequence: u64, row: &MessageRow) {
         self.leave(step, sequence, row);
         self.erase(step, sequence, row);
-        if self.counts.messages() == 0 {
-            // Otherwise an empty queue would wake its group when its last message would have expired.
-            self.sweep = ExpirySweep::default();
-        }
     }
 
     /// Deletes a message that has no status.

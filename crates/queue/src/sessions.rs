@@ -5,8 +5,11 @@ use std::collections::BTreeMap;
 use prost::Message as _;
 use zoneq_machine::{Rows, decode_row};
 use zoneq_proto::queue::reply::Kind;
-use zoneq_proto::queue::{Batch, Command, Commands, Nothing, Outcome, Outcomes, SessionRow};
+use zoneq_proto::queue::{
+    Batch, Command, Commands, Nothing, Outcome, Outcomes, SessionRow, outcome,
+};
 
+use crate::queue::attach_bodies;
 use crate::step::Step;
 use crate::tables;
 
@@ -50,19 +53,38 @@ impl Sessions {
         };
         let key = tables::outcomes(batch.session, batch.number);
         if batch.number != session.next_number {
-            return step.rows.load(key).map_or(Kind::OutOfOrder(Nothing {}), Kind::Outcomes);
+            let Some(mut kept) = step.rows.load::<Outcomes>(key) else {
+                return Kind::OutOfOrder(Nothing {});
+            };
+            kept.outcomes.iter_mut().for_each(|outcome| attach_received_bodies(step, outcome));
+            return Kind::Outcomes(kept);
         }
         let Ok(Commands { commands }) = Commands::decode(batch.commands) else {
             return Kind::Malformed(Nothing {});
         };
-        let outcomes = commands.into_iter().map(|command| execute(step, command)).collect();
-        let outcomes = Outcomes { outcomes };
+        // An encoded `Outcomes`, which gets each outcome before its bodies are attached.
+        let mut kept = Vec::with_capacity(commands.len() * 64);
+        let run = |command| {
+            let mut outcome = execute(step, command);
+            prost::encoding::message::encode(1, &outcome, &mut kept);
+            attach_received_bodies(step, &mut outcome);
+            outcome
+        };
+        let outcomes = Outcomes { outcomes: commands.into_iter().map(run).collect() };
         forget_outcomes(step.rows, batch.session, session, batch.answered_below);
-        step.rows.store_new(key, &outcomes);
+        step.rows.insert(key, kept.into());
         session.next_number += 1;
         session.used_ms = step.now_ms;
         step.rows.store(tables::session(batch.session), session);
         Kind::Outcomes(outcomes)
+    }
+}
+
+fn attach_received_bodies(step: &Step, outcome: &mut Outcome) {
+    if step.awaited
+        && let Some(outcome::Kind::Received(received)) = &mut outcome.kind
+    {
+        attach_bodies(step.rows, received.shelf, &mut received.messages);
     }
 }
 

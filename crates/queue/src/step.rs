@@ -10,6 +10,8 @@ pub struct Step<'a> {
     pub rows: &'a mut dyn Rows,
     pub now_ms: u64,
     pub epoch: u32,
+    /// Whether anybody will read the replies.
+    pub awaited: bool,
     pub chores_left: usize,
     last_id: &'a mut u64,
     generator: SipHasher24,
@@ -17,13 +19,19 @@ pub struct Step<'a> {
 }
 
 impl<'a> Step<'a> {
-    pub fn begin(rows: &'a mut dyn Rows, partition: &'a mut PartitionRow, entry: &Entry) -> Self {
+    pub fn begin(
+        rows: &'a mut dyn Rows,
+        partition: &'a mut PartitionRow,
+        entry: &Entry,
+        awaited: bool,
+    ) -> Self {
         partition.version = partition.version.max(entry.version);
         partition.time_ms = partition.time_ms.max(entry.time_ms);
         Self {
             rows,
             now_ms: partition.time_ms,
             epoch: entry.epoch,
+            awaited,
             chores_left: CHORES_PER_ENTRY,
             last_id: &mut partition.last_id,
             generator: SipHasher24::new_with_keys(entry.seed_high, entry.seed_low),

@@ -151,7 +151,11 @@ impl Groups {
     pub async fn hand_off(&self) {
         let replicas = self.all();
         replicas.iter().for_each(|replica| replica.vigil.leave());
-        join_all(replicas.iter().map(|replica| replica.hand_off())).await;
+        let freed = join_all(replicas.iter().map(|replica| replica.hand_off())).await;
+        match freed.iter().filter(|&&is_free| !is_free).count() {
+            0 => tracing::info!("handed off every lead"),
+            groups => tracing::warn!(groups, "no other replica could take the lead"),
+        }
     }
 
     /// Stops every replica, and checkpoints so that the next start has nothing to apply again.

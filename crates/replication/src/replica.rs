@@ -69,8 +69,9 @@ impl Replica {
         self.members.links.get(&replica).map_or(Health::Down, |link| link.health())
     }
 
-    /// If it leads, passes the lead to the voter that is furthest along.
-    pub async fn hand_off(&self) {
+    /// If it leads, passes the lead to the voter that is furthest along. Returns whether it is
+    /// now free of the lead.
+    pub async fn hand_off(&self) -> bool {
         let metrics = self.raft.metrics().borrow_watched().clone();
         let successor = (metrics.replication.iter().flatten())
             .filter(|&(&id, _)| id != self.id && matches!(self.health_of(id), Health::Up(_)))
@@ -82,5 +83,6 @@ impl Replica {
             let waiting = self.raft.wait(Some(HAND_OFF_TIMEOUT));
             _ = waiting.metrics(|now| now.current_leader.is_some_and(|id| id != self.id), "").await;
         }
+        !self.raft.is_leader()
     }
 }
