@@ -149,7 +149,7 @@ def test_the_async_client_with_many_calls_at_once(account):
             await asyncio.gather(*(queue.send_message(str(number)) for number in range(300)))
             assert len(await queue.peek_messages(32)) == 32
             shares = await asyncio.gather(*(work(queue) for _ in range(20)))
-            assert sorted(sum(shares, [])) == list(range(300))
+            assert sorted(number for share in shares for number in share) == list(range(300))
             properties = await queue.get_queue_properties()
             assert properties.approximate_message_count == 0
             listed = [(it.name, it.metadata) async for it in client.list_queues(None, True)]

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, RPCOption};
@@ -14,6 +15,7 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
+use tokio::time::sleep;
 use zoneq_peer::{Lane, Link, Peers};
 use zoneq_proto::catalog::{GroupId, Placement};
 use zoneq_proto::peer::{answer, call};
@@ -27,6 +29,7 @@ use crate::wire::{Wire, append_result};
 
 /// Calls to one follower that may be unanswered at a time.
 const APPEND_WINDOW: usize = 8;
+const NOTICE_DELAY: Duration = Duration::from_millis(25);
 
 type Failure = RPCError<Types>;
 
@@ -111,6 +114,32 @@ impl Client {
     }
 }
 
+/// Holds back a request that only tells of a commit, since the next one with entries will tell of it
+/// too. That halves the calls of a busy group, and delays only the followers' applying.
+fn merge_commit_notices(
+    requests: impl Stream<Item = AppendEntriesRequest<Types>> + Unpin,
+) -> impl Stream<Item = AppendEntriesRequest<Types>> {
+    let mut requests = requests.fuse();
+    let mut held = None;
+    // It is left running when a notice is overtaken, which is cheaper than a timer for each.
+    let mut timer = None;
+    stream::poll_fn(move |context| {
+        while let Poll::Ready(next) = requests.poll_next_unpin(context) {
+            match next {
+                Some(notice) if notice.entries.is_empty() => held = Some(notice),
+                next => return Poll::Ready(next.or(held.take())),
+            }
+        }
+        if held.is_some() {
+            ready!(timer.get_or_insert_with(|| Box::pin(sleep(NOTICE_DELAY))).poll_unpin(context));
+            timer = None;
+            return Poll::Ready(held.take());
+        }
+        timer.take_if(|timer| timer.is_elapsed());
+        Poll::Pending
+    })
+}
+
 fn verdict(reply: reply::Kind) -> Option<VoteResponse<Types>> {
     let reply::Kind::Verdict(verdict) = reply else { return None };
     Some(Wire::from_proto(verdict))
@@ -135,7 +164,9 @@ impl RaftNetworkV2<Types> for Client {
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
-        let results = requests.map(|request| self.append(request)).buffered(APPEND_WINDOW);
+        let results = merge_commit_notices(requests)
+            .map(|request| self.append(request))
+            .buffered(APPEND_WINDOW);
         std::future::ready(Ok(results.boxed())).boxed()
     }
 

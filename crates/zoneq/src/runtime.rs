@@ -36,8 +36,10 @@ pub fn serve(
     rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
     // The spare core is for the threads that write to disk.
     let spare_one = thread::available_parallelism()?.get().max(2) - 1;
-    let threads = args.threads.map_or(spare_one, NonZeroUsize::get);
-    let runtime = Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let runtime = match args.threads.map_or(spare_one, NonZeroUsize::get) {
+        1 => Builder::new_current_thread().enable_all().build()?,
+        threads => Builder::new_multi_thread().worker_threads(threads).enable_all().build()?,
+    };
     runtime.block_on(runtime.spawn(server))?
 }
 

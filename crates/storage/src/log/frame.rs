@@ -5,7 +5,6 @@
 //! padding to a whole block, so that a torn write cannot damage an earlier frame.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut};
 use prost::Message as _;
@@ -16,10 +15,6 @@ use crate::seal::{Damaged, HEAD, Sealer, TAG};
 pub const BLOCK: usize = 4096;
 const HEADER: usize = HEAD + 20 + TAG;
 const LENGTH: usize = 4;
-
-pub fn segment_path(directory: &Path, segment: u64) -> PathBuf {
-    directory.join(format!("{segment:020}"))
-}
 
 /// Where a sealed record is. Later records have greater places.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,23 +86,21 @@ pub struct Frame {
     pub sequence: u64,
     pub segment: u64,
     pub offset: usize,
-    bytes: Vec<u8>,
-    records: Vec<Place>,
+    length: usize,
+    records: Vec<(Place, LogRecord)>,
 }
 
 impl Frame {
     pub fn first_of_segment(sequence: u64) -> Self {
-        Self { sequence, segment: sequence, offset: 0, bytes: vec![0; HEADER], records: Vec::new() }
+        Self { sequence, segment: sequence, offset: 0, length: HEADER, records: Vec::new() }
     }
 
-    /// The frame after this one, in the memory of one that has been written.
-    pub fn successor(&self, segment_bytes: u64, mut spare: Self) -> Self {
-        spare.bytes.resize(HEADER, 0);
-        spare.records.clear();
-        let (sequence, end) = (self.sequence + 1, self.end());
-        let full = end as u64 >= segment_bytes;
-        let (segment, offset) = if full { (sequence, 0) } else { (self.segment, end) };
-        Self { sequence, segment, offset, ..spare }
+    pub fn successor(&self, segment_bytes: u64) -> Self {
+        let next = Self::first_of_segment(self.sequence + 1);
+        if self.end() as u64 >= segment_bytes {
+            return next;
+        }
+        Self { segment: self.segment, offset: self.end(), ..next }
     }
 
     pub fn start(&self) -> Place {
@@ -115,43 +108,39 @@ impl Frame {
     }
 
     pub fn end(&self) -> usize {
-        self.offset + self.bytes.len().next_multiple_of(BLOCK)
+        self.offset + self.padded_length()
+    }
+
+    pub fn padded_length(&self) -> usize {
+        self.length.next_multiple_of(BLOCK)
     }
 
     pub fn is_empty(&self) -> bool {
         self.records.is_empty()
     }
 
-    pub fn len(&self) -> usize {
-        self.bytes.len()
-    }
-
-    pub fn push(&mut self, record: &LogRecord) -> Place {
-        let length = HEAD + record.encoded_len() + TAG;
-        let start = self.offset + self.bytes.len() + LENGTH;
-        self.bytes.reserve(LENGTH + length);
-        self.bytes.put_u32(length as u32);
-        self.bytes.put_bytes(0, HEAD);
-        record.encode_raw(&mut self.bytes);
-        self.bytes.put_bytes(0, TAG);
-        let place = Place::new(self.segment, start..start + length);
-        self.records.push(place);
+    pub fn push(&mut self, record: LogRecord) -> Place {
+        let start = self.offset + self.length + LENGTH;
+        let place = Place::new(self.segment, start..start + HEAD + record.encoded_len() + TAG);
+        self.length += LENGTH + place.length as usize;
+        self.records.push((place, record));
         place
     }
 
-    pub fn seal(&mut self, sealer: &Sealer, floor: u64) -> &[u8] {
-        let length = self.bytes.len();
-        let mut header = &mut self.bytes[HEAD..];
+    /// Fills all of `blocks`, with zeros after the frame.
+    pub fn seal_into(&self, blocks: &mut [u8], sealer: &Sealer, floor: u64) {
+        let mut header = &mut blocks[HEAD..];
         header.put_u64(self.sequence);
         header.put_u64(floor);
-        header.put_u32(length as u32);
-        let header = Place::new(self.segment, self.offset..self.offset + HEADER);
-        for place in self.records.iter().chain([&header]) {
-            let Range { start, end } = place.range();
-            let record = &mut self.bytes[start - self.offset..end - self.offset];
-            sealer.seal_in_place(&place.label(), record);
+        header.put_u32(self.length as u32);
+        sealer.seal_in_place(&self.start().label(), &mut blocks[..HEADER]);
+        for (place, record) in &self.records {
+            let mut rest = &mut blocks[place.offset as usize - self.offset - LENGTH..];
+            rest.put_u32(place.length);
+            let sealed = &mut rest[..place.length as usize];
+            record.encode_raw(&mut &mut sealed[HEAD..]);
+            sealer.seal_in_place(&place.label(), sealed);
         }
-        self.bytes.resize(length.next_multiple_of(BLOCK), 0);
-        &self.bytes
+        blocks[self.length..].fill(0);
     }
 }

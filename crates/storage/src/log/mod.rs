@@ -5,6 +5,7 @@ mod index;
 mod reclaim;
 mod recovery;
 mod replica;
+mod segment;
 mod writer;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
@@ -22,6 +23,7 @@ use zoneq_proto::raft::Entry;
 
 use self::frame::{Frame, Place};
 use self::index::ReplicaIndex;
+use self::segment::Segment;
 use crate::fatal::OrExit;
 use crate::seal::Sealer;
 use crate::{OpenError, fatal};
@@ -47,14 +49,11 @@ struct Shared {
     writer: Mutex<Option<JoinHandle<()>>>,
 }
 
-struct Segment {
-    file: Arc<File>,
-    bytes: u64,
-}
-
 struct State {
     replicas: HashMap<u64, ReplicaIndex>,
     segments: BTreeMap<u64, Segment>,
+    /// Files of old segments, to be used again.
+    spares: Vec<PathBuf>,
     floor: u64,
     filling: Frame,
     /// Called once `filling` is synced.
@@ -86,6 +85,7 @@ impl Log {
         let state = State {
             replicas: recovered.replicas,
             segments: recovered.segments,
+            spares: recovered.spares,
             floor: recovered.floor,
             // A new segment, so that nothing is written over a torn frame.
             filling: Frame::first_of_segment(recovered.next_sequence),
@@ -139,7 +139,7 @@ impl Log {
 
     /// Bytes that have not been handed to the disk yet.
     pub fn backlog_bytes(&self) -> usize {
-        self.0.state.lock().filling.len()
+        self.0.state.lock().filling.padded_length()
     }
 
     pub fn bytes(&self) -> u64 {
@@ -174,9 +174,7 @@ impl Log {
 
 impl State {
     fn write(&mut self, replica: u64, change: Kind) {
-        let record = LogRecord { replica, kind: Some(change) };
-        let place = self.filling.push(&record);
-        let Some(change) = record.kind else { return };
+        let place = self.filling.push(LogRecord { replica, kind: Some(change.clone()) });
         self.replicas.entry(replica).or_default().note(&change, place);
         if let Kind::Entry(entry) = change {
             self.cache_bytes += place.length as usize;

@@ -1,11 +1,12 @@
-//! Deletes old segments, oldest first.
+//! Retires old segments, oldest first.
 
 use std::fs::{self, File};
+use std::sync::Arc;
 
 use zoneq_proto::disk::log_record::Kind;
 
 use super::Log;
-use super::frame::segment_path;
+use super::segment::{SPARE_EXTENSION, segment_path};
 use crate::fatal::OrExit;
 
 /// The part of the log that should go, and who has entries in it.
@@ -39,7 +40,7 @@ impl Log {
         Cut { segment, purges: purges.collect() }
     }
 
-    /// Copies forward what is still needed from before the cut, and deletes those segments.
+    /// Copies forward what is still needed from before the cut, and retires those segments.
     /// Does nothing, and returns false, if too many entries there have not been purged.
     pub fn release(&self, cut: &Cut) -> bool {
         let state = self.0.state.lock();
@@ -63,7 +64,7 @@ impl Log {
         }
         self.raise_floor(cut.segment);
         self.sync_blocking();
-        self.delete_segments_before(cut.segment);
+        self.retire_segments_before(cut.segment);
         true
     }
 
@@ -80,13 +81,21 @@ impl Log {
         state.floor = state.floor.max(floor);
     }
 
-    fn delete_segments_before(&self, floor: u64) {
+    fn retire_segments_before(&self, floor: u64) {
         let old: Vec<_> = self.0.state.lock().segments.extract_if(..floor, |_, _| true).collect();
-        for (name, _) in old {
-            // One at a time, so that a crash cannot leave a gap between segments.
-            fs::remove_file(segment_path(&self.0.directory, name))
+        let most_spares = (self.0.limit_bytes / 2 / self.0.segment_bytes) as usize + 1;
+        for (name, segment) in old {
+            let path = segment_path(&self.0.directory, name);
+            let spare = path.with_extension(SPARE_EXTENSION);
+            // One that is still being read must not be written over.
+            let keeps = Arc::into_inner(segment.file).is_some()
+                && self.0.state.lock().spares.len() < most_spares;
+            let retired = if keeps { fs::rename(path, &spare) } else { fs::remove_file(path) };
+            // Synced one at a time, so that a crash cannot leave a gap between segments.
+            retired
                 .and_then(|()| File::open(&self.0.directory)?.sync_all())
-                .or_exit("deleting an old part of the log");
+                .or_exit("cutting the log back");
+            self.0.state.lock().spares.extend(keeps.then_some(spare));
         }
     }
 }

@@ -2,30 +2,33 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::Segment;
-use super::frame::{BLOCK, Header, segment_path};
+use super::frame::{BLOCK, Header};
 use super::index::ReplicaIndex;
+use super::segment::{SPARE_EXTENSION, Segment, segment_path};
 use crate::OpenError;
 use crate::seal::Sealer;
 
 pub struct Recovered {
     pub replicas: HashMap<u64, ReplicaIndex>,
     pub segments: BTreeMap<u64, Segment>,
+    pub spares: Vec<PathBuf>,
     pub next_sequence: u64,
     pub floor: u64,
 }
 
 pub fn recover(directory: &Path, sealer: &Sealer, is_new: bool) -> Result<Recovered, OpenError> {
-    let mut names: Vec<u64> = Vec::new();
+    let (mut names, mut spares) = (Vec::new(), Vec::new());
     for entry in fs::read_dir(directory)? {
-        names.extend(entry?.file_name().to_str().and_then(|name| name.parse::<u64>().ok()));
+        let path = entry?.path();
+        names.extend(path.file_name().and_then(|name| name.to_str()?.parse::<u64>().ok()));
+        spares.extend(Some(path).filter(|path| path.extension() == Some(SPARE_EXTENSION.as_ref())));
     }
     names.sort_unstable();
     let first = names.first().copied().unwrap_or(1);
     let (replicas, segments) = Default::default();
-    let mut log = Recovered { replicas, segments, next_sequence: first, floor: 1 };
+    let mut log = Recovered { replicas, segments, spares, next_sequence: first, floor: 1 };
     for (position, &segment) in names.iter().enumerate() {
         log.replay(directory, sealer, segment, names.get(position + 1).copied())?;
     }

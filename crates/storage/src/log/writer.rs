@@ -1,13 +1,9 @@
 //! The one thread that writes and syncs the log, in order, for all replicas.
 
-use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::frame::{Frame, segment_path};
-use super::{Segment, Shared};
+use super::Shared;
+use super::segment::{BlockBuffer, OpenSegment, Segment};
 use crate::fatal::OrExit;
 
 /// After this long with no write, an empty frame marks the last one as complete. Without it,
@@ -15,7 +11,8 @@ use crate::fatal::OrExit;
 const IDLE: Duration = Duration::from_secs(1);
 
 pub fn run(shared: &Shared) {
-    let mut spare = Frame::first_of_segment(0);
+    let mut buffer = BlockBuffer::default();
+    let mut current: Option<OpenSegment> = None;
     let mut unmarked = false;
     loop {
         let mut state = shared.state.lock();
@@ -27,15 +24,23 @@ pub fn run(shared: &Shared) {
             }
         }
         state.save_committed();
-        let next = state.filling.successor(shared.segment_bytes, spare);
-        let mut frame = std::mem::replace(&mut state.filling, next);
+        let next = state.filling.successor(shared.segment_bytes);
+        let frame = std::mem::replace(&mut state.filling, next);
         let waiting = std::mem::take(&mut state.waiting);
         let (floor, closing) = (state.floor, state.closing);
-        let file = state.segments.get(&frame.segment).map(|segment| segment.file.clone());
         drop(state);
 
-        let file = write(shared, file, &mut frame, floor).or_exit("writing the log");
-        shared.state.lock().synced(&frame, Segment { file, bytes: frame.end() as u64 });
+        current.take_if(|open| open.name != frame.segment);
+        let segment = current.get_or_insert_with(|| {
+            let spare = shared.state.lock().spares.pop();
+            OpenSegment::create(&shared.directory, frame.segment, spare, shared.segment_bytes)
+                .or_exit("starting a log segment")
+        });
+        let blocks = buffer.get(segment.write_length(frame.offset as u64, frame.padded_length()));
+        frame.seal_into(blocks, &shared.sealer, floor);
+        segment.write_and_sync(frame.offset as u64, blocks).or_exit("writing the log");
+        let written = Segment { file: segment.reader.clone(), bytes: frame.end() as u64 };
+        shared.state.lock().synced(&frame, written);
         waiting.into_iter().for_each(|done| done());
         if frame.offset == 0 {
             shared.grown.notify_one();
@@ -44,26 +49,5 @@ pub fn run(shared: &Shared) {
         if closing && !unmarked {
             return;
         }
-        spare = frame;
     }
-}
-
-fn write(
-    shared: &Shared,
-    file: Option<Arc<File>>,
-    frame: &mut Frame,
-    floor: u64,
-) -> io::Result<Arc<File>> {
-    let file = match file {
-        Some(file) => file,
-        None => {
-            let file = File::create_new(segment_path(&shared.directory, frame.segment))?;
-            File::open(&shared.directory)?.sync_all()?;
-            file.into()
-        }
-    };
-    let offset = frame.offset as u64;
-    file.write_all_at(frame.seal(&shared.sealer, floor), offset)?;
-    file.sync_data()?;
-    Ok(file)
 }
