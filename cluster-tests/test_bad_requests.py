@@ -99,6 +99,12 @@ def test_bad_listings(rest, query):
     assert outcome(rest.call("GET", f"?comp=list&{query}")) == expected
 
 
+def test_clearing_a_queue_with_no_name_does_not_delete_the_queue_named_messages(account):
+    rest = Rest(account)
+    assert rest.call("PUT", "/messages").status == 201
+    assert outcome(rest.call("DELETE", "//messages")) == (400, "InvalidUri")
+
+
 def test_nothing_is_served_without_the_accounts_own_key(rest, untouched, account):
     unsigned = f"DELETE /devstoreaccount1{untouched} HTTP/1.1\r\n\r\n".encode()
     assert outcome(rest.send(unsigned)) == (401, "NoAuthenticationInformation")

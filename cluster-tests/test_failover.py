@@ -89,6 +89,22 @@ def test_a_stopping_node_hands_off_its_leads_first(start_cluster):
     assert "handed off every lead" in node.log.read_text()
 
 
+def test_a_leader_that_comes_back_does_not_unseat_its_successor(start_cluster):
+    cluster = start_cluster()
+    queue = service(cluster.account(through=cluster.router().wait_until_listening()))
+    queue = queue.create_queue("jobs")
+    # Three rounds, so that the one who returns has a higher id than its successor in some.
+    for _ in range(3):
+        returning = cluster.leader_of("jobs")
+        returning.kill()
+        queue.send_message("x")
+        successor = cluster.leader_of("jobs")
+        returning.start().wait_until_listening()
+        for _ in range(100):
+            queue.send_message("x")
+            assert cluster.leader_of("jobs") is successor
+
+
 def test_idle_groups_sleep_write_nothing_and_still_fail_over(start_cluster):
     cluster = start_cluster()
     account = cluster.account()

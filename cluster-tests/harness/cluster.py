@@ -34,7 +34,9 @@ def wait_for(condition, seconds=30):
 def zoneq(*arguments, **variables):
     command = [ZONEQ, *map(str, arguments)]
     environment = ENVIRONMENT | variables
-    return subprocess.run(command, check=False, env=environment, capture_output=True, text=True, timeout=90)
+    return subprocess.run(
+        command, check=False, env=environment, capture_output=True, text=True, timeout=90
+    )
 
 
 def zoneq_json(*arguments):

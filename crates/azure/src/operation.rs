@@ -66,6 +66,10 @@ impl Operation {
         use QueueOperation::*;
         let operation = match (below, comp, head.method) {
             ((None, _), None, "PUT") => Create(metadata::parse(head)?),
+            // It was meant to clear a queue, whose name is missing.
+            ((None, _), None, "DELETE") if rest == "/messages" => {
+                return Err(ApiError::invalid_uri());
+            }
             ((None, _), None, "DELETE") => Delete,
             ((None, _), Some("metadata"), "GET" | "HEAD") => GetMetadata,
             ((None, _), Some("metadata"), "PUT") => SetMetadata(metadata::parse(head)?),

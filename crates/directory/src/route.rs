@@ -21,6 +21,8 @@ pub struct Route {
     account: u64,
     partition: u32,
     target: Mutex<Option<Target>>,
+    /// Held by the one request that is looking for a leader on behalf of all.
+    searching: tokio::sync::Mutex<()>,
 }
 
 #[derive(Clone)]
@@ -54,7 +56,7 @@ impl Backoff {
 
 impl Route {
     pub fn new(account: u64, partition: u32) -> Self {
-        Self { account, partition, target: Mutex::new(None) }
+        Self { account, partition, target: Mutex::new(None), searching: Default::default() }
     }
 
     /// The node of the replica that answered last, or that will be tried next.
@@ -101,10 +103,15 @@ impl Directory {
         deadline: Instant,
     ) -> Result<group_response::Kind, Miss> {
         let (mut backoff, mut misses) = (Backoff::default(), Miss::default());
+        let mut searching = None;
         loop {
             match self.attempt(route, request.clone(), deadline).await {
                 Ok(answer) => return Ok(answer),
                 Err(miss) => misses.may_apply |= miss.may_apply,
+            }
+            searching = searching.or_else(|| route.searching.try_lock().ok());
+            if searching.is_none() {
+                _ = timeout_at(deadline, route.searching.lock()).await;
             }
             if !backoff.wait(deadline).await {
                 return Err(misses);

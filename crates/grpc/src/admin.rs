@@ -6,14 +6,14 @@ use zoneq_proto::v1::{
     Account, CreateAccountRequest, CreateAccountResponse, GetClusterRequest, GetClusterResponse,
     InitClusterRequest, InitClusterResponse, Node, Redundancy,
 };
-use zoneq_router::{Admin, NewAccount, NodeStatus};
+use zoneq_router::{Admin, NewAccount, NodeStatus, Principal};
 
 use crate::Service;
 use crate::status::status;
 
 impl Service {
-    fn admin<T>(&self, request: &Request<T>) -> Result<Admin<'_>, Status> {
-        self.router.admin(self.authenticate(request)?).map_err(status)
+    fn admin(&self) -> Result<Admin<'_>, Status> {
+        self.router.admin(Principal::Administrator).map_err(status)
     }
 }
 
@@ -21,17 +21,17 @@ impl Service {
 impl AdminService for Service {
     async fn init_cluster(
         &self,
-        request: Request<InitClusterRequest>,
+        _: Request<InitClusterRequest>,
     ) -> Result<Response<InitClusterResponse>, Status> {
-        let id = self.admin(&request)?.init().await.map_err(status)?;
+        let id = self.admin()?.init().await.map_err(status)?;
         Ok(Response::new(InitClusterResponse { cluster_id: public_id(id) }))
     }
 
     async fn get_cluster(
         &self,
-        request: Request<GetClusterRequest>,
+        _: Request<GetClusterRequest>,
     ) -> Result<Response<GetClusterResponse>, Status> {
-        let (id, nodes, accounts) = self.admin(&request)?.status().await.map_err(status)?;
+        let (id, nodes, accounts) = self.admin()?.status().await.map_err(status)?;
         Ok(Response::new(GetClusterResponse {
             cluster_id: public_id(id),
             nodes: nodes.into_iter().map(public_node).collect(),
@@ -43,7 +43,7 @@ impl AdminService for Service {
         &self,
         request: Request<CreateAccountRequest>,
     ) -> Result<Response<CreateAccountResponse>, Status> {
-        let admin = self.admin(&request)?;
+        let admin = self.admin()?;
         let (_, extensions, asked) = request.into_parts();
         let redundancy = match Redundancy::try_from(asked.redundancy) {
             Ok(Redundancy::None) => catalog::Redundancy::None,

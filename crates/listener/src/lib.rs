@@ -18,8 +18,9 @@ const MAX_CONNECTIONS: usize = 65_536;
 /// Room for a fleet of workers that all reconnect at once.
 const BACKLOG: u32 = 4096;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long open connections get to finish, once the listener has stopped.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long open connections get to finish, once the listener has stopped. It is longer than a
+/// request is held, and shorter than Kubernetes waits.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(22);
 
 pub type Connection = Either<TcpStream, TlsStream<TcpStream>>;
 

@@ -25,6 +25,8 @@ const ENTRY_BYTES: usize = 1 << 20;
 const MIN_TICK_DELAY: Duration = Duration::from_millis(5);
 /// The wait for a timer is measured again this often, in case the clocks have moved.
 const MAX_TICK_DELAY: Duration = Duration::from_secs(60);
+/// When nothing commits for this long, waiting proposals are sent back, not hoarded.
+const STALL: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(50);
 
 type Done = oneshot::Sender<Result<Reply, Redirect>>;
@@ -49,6 +51,12 @@ pub async fn run(partition: Arc<HostedPartition>, mut waiting: mpsc::Receiver<Wo
                 continue;
             }
             Some(first) = waiting.recv(), if in_flight.len() < MAX_IN_FLIGHT => gather(first, &mut waiting),
+            () = sleep(STALL), if in_flight.len() == MAX_IN_FLIGHT => {
+                while let Ok(stale) = waiting.try_recv() {
+                    _ = stale.done.send(Err(Redirect::default()));
+                }
+                continue;
+            }
             _ = leading.changed() => {
                 is_current = false;
                 continue;

@@ -11,7 +11,7 @@ use zoneq_proto::peer::call::Request;
 use zoneq_proto::peer::{Answer, Call};
 
 /// Each has a connection of its own, so that small urgent calls never wait behind large ones.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lane {
     /// Pings, votes and heartbeats.
     Control,

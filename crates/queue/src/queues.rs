@@ -76,7 +76,11 @@ impl Queues {
             && time <= step.now_ms
             && step.chores_left > 0
         {
+            // Half, so that one queue with a mass of timers cannot starve the others.
+            let kept_back = step.chores_left / 2;
+            step.chores_left -= kept_back;
             self.edit(id).run_timers(step);
+            step.chores_left += kept_back;
         }
     }
 

@@ -65,15 +65,18 @@ impl Groups {
         if is_founding {
             self.disk.log.sync().await;
         }
+        let led_last = log.0.vote().is_some_and(|vote| vote.committed && vote.replica == id);
         let machine = Loaded::<M>::new(self.disk.store.table(id));
         let network = Network {
             members: Members::new(placement, &self.peers),
+            race: Arc::default(),
+            cut_streams: Arc::default(),
             snapshots: snapshot::Sender::new(self.peers.clone(), self.snapshot_turns.clone()),
         };
         let replica = Replica::start(id, network, log, StateMachine(machine.clone())).await;
         self.replicas.send_modify(|replicas| _ = replicas.insert(id, replica.clone()));
         self.spawn(Steward::run(replica.clone(), self.peers.changes()));
-        if is_founding && placement.founders[0] == id {
+        if led_last || is_founding && placement.founders[0] == id {
             // With a pre-vote, in case the others have been serving without this one.
             _ = replica.raft.trigger().elect(true).await;
         }

@@ -7,6 +7,7 @@ mod groups;
 mod inbound;
 mod log_store;
 mod network;
+mod pacing;
 mod purge;
 mod replica;
 mod snapshot;

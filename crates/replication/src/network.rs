@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::Poll;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -15,13 +15,14 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
-use tokio::time::sleep;
+use tokio::sync::Notify;
 use zoneq_peer::{Lane, Link, Peers};
 use zoneq_proto::catalog::{GroupId, Placement};
 use zoneq_proto::peer::{answer, call};
 use zoneq_proto::raft::call::Kind;
 use zoneq_proto::raft::{Address, Call, reply};
 
+use crate::pacing::{Race, merge_commit_notices, rest_between};
 use crate::snapshot::Sender;
 use crate::state_machine::{Snapshot, SnapshotRows};
 use crate::types::{Types, Vote};
@@ -29,7 +30,6 @@ use crate::wire::{Wire, append_result};
 
 /// Calls to one follower that may be unanswered at a time.
 const APPEND_WINDOW: usize = 8;
-const NOTICE_DELAY: Duration = Duration::from_millis(25);
 
 type Failure = RPCError<Types>;
 
@@ -50,6 +50,9 @@ impl Members {
 pub struct Network {
     pub members: Members,
     pub snapshots: Sender,
+    pub race: Arc<Race>,
+    /// Fails the streams to followers, which frees the entries that they are reading.
+    pub cut_streams: Arc<Notify>,
 }
 
 impl Network {
@@ -58,6 +61,9 @@ impl Network {
             to: Address { group: Some(self.members.group), replica },
             link: self.members.links.get(&replica).cloned(),
             append_lane,
+            race: (self.members.links.len() == 3 && append_lane == Lane::Entries)
+                .then(|| self.race.clone()),
+            cut_streams: self.cut_streams.clone(),
             snapshots: self.snapshots.clone(),
         }
     }
@@ -79,6 +85,9 @@ pub struct Client {
     to: Address,
     link: Option<Arc<Link>>,
     append_lane: Lane,
+    /// Set where one follower is enough for a majority.
+    race: Option<Arc<Race>>,
+    cut_streams: Arc<Notify>,
     snapshots: Sender,
 }
 
@@ -114,32 +123,6 @@ impl Client {
     }
 }
 
-/// Holds back a request that only tells of a commit, since the next one with entries will tell of it
-/// too. That halves the calls of a busy group, and delays only the followers' applying.
-fn merge_commit_notices(
-    requests: impl Stream<Item = AppendEntriesRequest<Types>> + Unpin,
-) -> impl Stream<Item = AppendEntriesRequest<Types>> {
-    let mut requests = requests.fuse();
-    let mut held = None;
-    // It is left running when a notice is overtaken, which is cheaper than a timer for each.
-    let mut timer = None;
-    stream::poll_fn(move |context| {
-        while let Poll::Ready(next) = requests.poll_next_unpin(context) {
-            match next {
-                Some(notice) if notice.entries.is_empty() => held = Some(notice),
-                next => return Poll::Ready(next.or(held.take())),
-            }
-        }
-        if held.is_some() {
-            ready!(timer.get_or_insert_with(|| Box::pin(sleep(NOTICE_DELAY))).poll_unpin(context));
-            timer = None;
-            return Poll::Ready(held.take());
-        }
-        timer.take_if(|timer| timer.is_elapsed());
-        Poll::Pending
-    })
-}
-
 fn verdict(reply: reply::Kind) -> Option<VoteResponse<Types>> {
     let reply::Kind::Verdict(verdict) = reply else { return None };
     Some(Wire::from_proto(verdict))
@@ -164,9 +147,25 @@ impl RaftNetworkV2<Types> for Client {
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
-        let results = merge_commit_notices(requests)
-            .map(|request| self.append(request))
-            .buffered(APPEND_WINDOW);
+        let (client, follower) = (&*self, self.to.replica);
+        let is_spare = move || client.race.as_ref().is_some_and(|race| race.is_losing(follower));
+        let note = move |result: &Result<AppendResult<Types>, Failure>| {
+            if let (Some(race), Ok(Ok(Some(matched)))) = (&client.race, result) {
+                race.note(follower, matched.index);
+            }
+        };
+        let requests = rest_between(merge_commit_notices(requests), is_spare);
+        let results =
+            requests.map(|request| client.append(request)).buffered(APPEND_WINDOW).inspect(note);
+        let mut cut = Box::pin(client.cut_streams.notified());
+        let mut results = Box::pin(results);
+        let results = stream::poll_fn(move |context| match cut.poll_unpin(context) {
+            Poll::Ready(()) => {
+                cut.set(client.cut_streams.notified());
+                Poll::Ready(Some(Err(unreachable("the follower is too far behind").into())))
+            }
+            Poll::Pending => results.poll_next_unpin(context),
+        });
         std::future::ready(Ok(results.boxed())).boxed()
     }
 

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, SnapshotPolicy};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use zoneq_peer::Health;
 use zoneq_storage::{Table, fatal};
 
@@ -23,6 +23,7 @@ pub struct Replica {
     pub members: Members,
     pub table: Table,
     pub snapshots: Sender,
+    pub cut_streams: Arc<Notify>,
     pub vigil: Vigil,
     pub leading: watch::Sender<bool>,
 }
@@ -34,6 +35,8 @@ fn config() -> Arc<Config> {
         election_timeout_min: 500,
         election_timeout_max: 1000,
         enable_pre_vote: Some(true),
+        // It would skip the pre-vote, and so unseat whoever has led in the meantime.
+        enable_leader_restore: Some(false),
         // The node checkpoints and purges by the size of the log that all its groups share.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,
@@ -54,11 +57,11 @@ impl Replica {
         machine: StateMachine,
     ) -> Arc<Self> {
         let (members, snapshots) = (network.members.clone(), network.snapshots.clone());
-        let table = machine.0.table().clone();
+        let (table, cut_streams) = (machine.0.table().clone(), network.cut_streams.clone());
         let raft = Raft::new(id, config(), network, log, machine).await;
         let raft = raft.unwrap_or_else(|error| fatal("starting a replica", error));
         let (vigil, leading) = Default::default();
-        Arc::new(Self { id, raft, members, table, snapshots, vigil, leading })
+        Arc::new(Self { id, raft, members, table, snapshots, cut_streams, vigil, leading })
     }
 
     pub fn vote(&self) -> Vote {

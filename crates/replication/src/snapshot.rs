@@ -1,10 +1,13 @@
 //! Streams a replica's rows to one that is too far behind for the log.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{Stream, TryStreamExt};
+use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::spawn_blocking;
+use tokio::time::sleep;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 use zoneq_machine::Key;
@@ -18,6 +21,8 @@ use crate::types::Vote;
 use crate::wire::Wire;
 
 const CHUNK_BYTES: usize = 512 << 10;
+/// For each chunk, and for the install.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// Snapshots that one node sends at a time.
 pub const MAX_SENDING: usize = 4;
 
@@ -54,12 +59,21 @@ impl Sender {
         let _turn = self.turns.acquire().await;
         let (parts, outgoing) = mpsc::channel(2);
         let start = SnapshotStart { to: Some(to), vote: Some(vote.to_proto()) };
-        spawn_blocking(move || {
-            write_parts(start, &view, |kind| {
-                parts.blocking_send(SnapshotPart { kind: Some(kind) }).ok()
-            })
+        let runtime = Handle::current();
+        let writing = spawn_blocking(move || {
+            let send = |kind| parts.send_timeout(SnapshotPart { kind: Some(kind) }, STALL_TIMEOUT);
+            write_parts(start, &view, |kind| runtime.block_on(send(kind)).ok())
         });
-        Ok(Wire::from_proto(link.send_snapshot(&self.peers, ReceiverStream::new(outgoing)).await?))
+        let stalled = async {
+            if let Ok(Some(())) = writing.await {
+                sleep(STALL_TIMEOUT).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            vote = link.send_snapshot(&self.peers, ReceiverStream::new(outgoing)) => Ok(Wire::from_proto(vote?)),
+            () = stalled => Err(Status::unavailable("the follower stopped taking the snapshot").into()),
+        }
     }
 }
 

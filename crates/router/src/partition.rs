@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use prost::Message as _;
 use tokio::sync::{Semaphore, mpsc, oneshot};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 use zoneq_directory::{Directory, Route};
 use zoneq_proto::peer::{group_request, group_response};
@@ -20,6 +21,9 @@ use crate::session::{Job, Session};
 
 /// What a waiting command costs besides its own bytes.
 const JOB_BYTES: usize = 1024;
+
+/// Time after a deadline for the session to say whether the command may have been applied.
+const VERDICT_GRACE: Duration = Duration::from_millis(250);
 
 pub struct Partition {
     pub route: Arc<Route>,
@@ -59,7 +63,9 @@ impl Partition {
         let (done, outcome) = oneshot::channel();
         let job = Job { command, bytes, deadline, done, room: room.or(Err(Error::Busy))? };
         self.jobs.send(job).or(Err(Error::Unavailable))?;
-        match outcome.await.or(Err(Error::Unknown))??.kind.ok_or(Error::Unsupported)? {
+        let outcome =
+            timeout_at(deadline + VERDICT_GRACE, outcome).await.or(Err(Error::Unknown))?;
+        match outcome.or(Err(Error::Unknown))??.kind.ok_or(Error::Unsupported)? {
             outcome::Kind::Refusal(refusal) => Err(Error::of_refusal(refusal)),
             kind => Ok(kind),
         }

@@ -21,6 +21,8 @@ use crate::Error;
 
 /// While these are in flight, the next batch fills.
 const WINDOW: usize = 2;
+/// A burst of requests is over once this many polls in a row have brought none.
+const QUIET_POLLS: usize = 3;
 /// A batch ends with the command that reaches one of these limits.
 const BATCH_BYTES: usize = 512 << 10;
 const BATCH_COMMANDS: usize = 1024;
@@ -76,6 +78,7 @@ impl<'a> Session<'a> {
                     }
                 }
                 Some(job) = jobs.recv(), if session.window.len() < WINDOW => {
+                    let_burst_arrive(&jobs).await;
                     session.window.extend(pack(job, &mut jobs));
                 }
                 else => return,
@@ -92,7 +95,7 @@ impl<'a> Session<'a> {
     async fn open(&mut self) -> Option<u64> {
         if self.id.is_none() {
             let open = proposal(proposal::Kind::OpenSession(Nothing {}));
-            let answer = self.directory.ask(self.route, open, self.window.front()?.deadline).await;
+            let answer = self.directory.ask(self.route, open, self.deadline()?).await;
             match answer.map(reply_of) {
                 Ok(Some(reply::Kind::SessionOpened(id))) => {
                     (self.id, self.first_number) = (Some(id), 0)
@@ -108,14 +111,14 @@ impl<'a> Session<'a> {
         session: u64,
         position: usize,
     ) -> impl Future<Output = Result<group_response::Kind, Miss>> + use<'a> {
-        let Unanswered { commands, deadline, .. } = &self.window[position];
+        let deadline = self.deadline().expect("the window has a batch");
         let batch = Batch {
             session,
             number: self.first_number + position as u64,
             answered_below: self.first_number,
-            commands: commands.clone(),
+            commands: self.window[position].commands.clone(),
         };
-        self.directory.attempt(self.route, proposal(proposal::Kind::Batch(batch)), *deadline)
+        self.directory.attempt(self.route, proposal(proposal::Kind::Batch(batch)), deadline)
     }
 
     /// Takes the result of an attempt at the first batch.
@@ -150,9 +153,14 @@ impl<'a> Session<'a> {
         self.window.front().is_some_and(|first| first.in_doubt)
     }
 
+    /// The latest of any job's, since giving up fails them all. Callers with earlier ones leave.
+    fn deadline(&self) -> Option<Instant> {
+        self.window.iter().map(|batch| batch.deadline).max()
+    }
+
     async fn pause(&mut self) {
-        if let Some(first) = self.window.front()
-            && !self.backoff.wait(first.deadline).await
+        if let Some(deadline) = self.deadline()
+            && !self.backoff.wait(deadline).await
         {
             self.give_up();
         }
@@ -177,6 +185,17 @@ fn reply_of(response: group_response::Kind) -> Option<reply::Kind> {
     reply.kind
 }
 
+/// Clients that were answered together come back together. Each yield reads the sockets once, so
+/// this lasts only as long as requests keep coming.
+async fn let_burst_arrive(jobs: &mpsc::UnboundedReceiver<Job>) {
+    let mut idle = 0;
+    while idle < QUIET_POLLS && jobs.len() < BATCH_COMMANDS {
+        let seen = jobs.len();
+        tokio::task::yield_now().await;
+        idle = if jobs.len() == seen { idle + 1 } else { 0 };
+    }
+}
+
 /// None if nobody is waiting for any of the jobs any more.
 fn pack(first: Job, jobs: &mut mpsc::UnboundedReceiver<Job>) -> Option<Unanswered> {
     let (mut commands, mut waiters) = (Vec::new(), Vec::new());
@@ -191,7 +210,7 @@ fn pack(first: Job, jobs: &mut mpsc::UnboundedReceiver<Job>) -> Option<Unanswere
             receive_bytes += receive.max_bytes as usize;
         }
         bytes += job.bytes;
-        deadline.get_or_insert(job.deadline);
+        deadline = deadline.max(Some(job.deadline));
         commands.push(job.command);
         waiters.push((job.done, job.room));
         if bytes >= BATCH_BYTES

@@ -7,6 +7,7 @@ mod fatal;
 mod log;
 mod seal;
 mod store;
+mod watchdog;
 
 pub use directory::{DataDirectory, OpenError, Options};
 pub use fatal::fatal;

@@ -29,8 +29,11 @@ fn counts(replica: &mut Replica) -> Counts {
 fn a_mass_of_timers_is_spread_over_entries() {
     let mut replica = with_queue();
     replica.run("jobs", send(10_000, "", 50, None));
-    replica.now_ms += 50;
+    replica.run("mail", Action::Create(Metadata::default()));
+    replica.run("mail", send(1, "", 51, None));
+    replica.now_ms += 51;
     replica.tick();
+    assert!(replica.machine.seems_ready("mail"), "the neighbour had to wait");
     assert!(replica.machine.next_due().is_some());
     assert_eq!(counts(&mut replica), Counts { ready: 10_000, ..Counts::default() });
 }

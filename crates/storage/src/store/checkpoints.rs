@@ -10,9 +10,14 @@ use tokio::sync::oneshot;
 use super::layer::Layer;
 use super::transfer::Moment;
 use super::{Shared, Table};
+use crate::fatal::OrExit;
+use crate::watchdog::Watchdog;
 
 /// Bounds how much of the log a restart has to apply again.
 const INTERVAL: Duration = Duration::from_secs(30);
+
+/// Long, since RocksDB holds writes back while it catches up on compaction.
+const HUNG_SECONDS: u32 = 300;
 
 pub enum Job {
     Checkpoint(Option<oneshot::Sender<Arc<Moment>>>),
@@ -21,6 +26,8 @@ pub enum Job {
 }
 
 pub fn run(store: &Shared, jobs: &Receiver<Job>) {
+    let watchdog =
+        Watchdog::start("writing a checkpoint", HUNG_SECONDS).or_exit("starting a thread");
     loop {
         let first = jobs.recv_timeout(INTERVAL).unwrap_or(Job::Checkpoint(None));
         let mut waiting = Vec::new();
@@ -29,14 +36,14 @@ pub fn run(store: &Shared, jobs: &Receiver<Job>) {
             match job {
                 Job::Checkpoint(done) => waiting.push(done),
                 Job::Install { table, generation, done } => {
-                    install(store, &table, generation);
+                    watchdog.watch(|| install(store, &table, generation));
                     _ = done.send(());
                 }
                 Job::Stop => return,
             }
         }
         if !waiting.is_empty() {
-            checkpoint(store);
+            watchdog.watch(|| checkpoint(store));
             let durable = Moment::now(&store.database);
             waiting.into_iter().flatten().for_each(|done| _ = done.send(durable.clone()));
         }
