@@ -17,7 +17,6 @@ from harness.rest import Rest
 
 FOLDER = Path(os.environ.get("ZONEQ_REFERENCE", "/nonexistent"), "azure-recordings")
 FEATURES_NOT_BUILT = re.compile("comp=(acl|properties|stats)|sig=")
-DELIBERATE_PAUSE_SECONDS = 10
 # Set by the HTTP layer, or by CORS rules that were left on the recorded account.
 UNCOMPARED_HEADERS = re.compile("server|x-ms-request-id|content-length|vary|access-control-.*")
 
@@ -35,6 +34,8 @@ def scenarios():
 
 def is_built(step):
     signed_by_key = step.get("auth", "shared_key") == "shared_key"
+    # Some recordings do not say that a bearer token was sent, but this error does.
+    signed_by_key &= step["resp_headers"].get("x-ms-error-code") != "InvalidAuthenticationInfo"
     return signed_by_key and not FEATURES_NOT_BUILT.search(step["path"])
 
 
@@ -129,5 +130,9 @@ def test_recording(account, steps):
         assert replay.rest.call("PUT", f"/{name}").status == 201
     for before, step in zip([steps[0], *steps], steps, strict=False):
         pause = seconds_between(before["resp_headers"]["date"], step["resp_headers"]["date"])
-        time.sleep(pause if pause >= DELIBERATE_PAUSE_SECONDS else 0)
+        # Waits are not recorded. The ones that matter are those in which a message reappeared.
+        hidden_for = seconds_hidden(
+            dict(before["resp_headers"]), joined(before.get("resp_body", ""))
+        )
+        time.sleep(max([0, *(seconds for seconds in hidden_for if seconds <= pause)]))
         replay.step(step)
