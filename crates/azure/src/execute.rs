@@ -2,11 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use httpdate::HttpDate;
 use prost::Message as _;
 use uuid::Uuid;
-use zoneq_proto::queue::{Body, List, Listed, Message, body};
-use zoneq_queue::{QueueName, Receipt, id_to_u128};
+use zoneq_proto::queue::{Body, List, Listed, Message};
+use zoneq_queue::{END_OF_TIME_MS, QueueName, Receipt, id_to_u128};
 use zoneq_router::Account;
 
 use crate::error::ApiError;
@@ -14,27 +15,25 @@ use crate::http::Response;
 use crate::metadata;
 use crate::operation::QueueOperation;
 use crate::query::Query;
-use crate::xml::Xml;
-
-/// The last second of the year 9999, which is how Azure says "never".
-const END_OF_TIME_MS: u64 = 253_402_300_799_000;
+use crate::xml::{Xml, first_forbidden};
 
 pub async fn on_queue(
     account: &Account<'_>,
-    queue: &QueueName,
+    name: QueueName,
     operation: QueueOperation,
 ) -> Result<Response, ApiError> {
+    let queue = async || account.queue(name.clone()).await;
     let done = |()| Response::no_content();
     Ok(match operation {
         QueueOperation::Create(metadata) => {
-            let is_new = Box::pin(account.create_queue(queue, metadata)).await?;
+            let is_new = Box::pin(account.create_queue(name.clone(), metadata)).await?;
             if is_new { Response::created() } else { Response::no_content() }
         }
-        QueueOperation::Delete => done(account.delete_queue(queue).await?),
-        QueueOperation::SetMetadata(metadata) => done(account.set_metadata(queue, metadata).await?),
-        QueueOperation::Clear => done(account.clear(queue).await?),
+        QueueOperation::Delete => done(queue().await?.delete().await?),
+        QueueOperation::SetMetadata(metadata) => done(queue().await?.set_metadata(metadata).await?),
+        QueueOperation::Clear => done(queue().await?.clear().await?),
         QueueOperation::GetMetadata => {
-            let description = account.describe(queue).await?;
+            let description = queue().await?.describe().await?;
             // Clients read the count as a 32-bit number.
             let count = description.counts.unwrap_or_default().messages().min(i32::MAX as u64);
             let response = Response::ok().header("x-ms-approximate-messages-count", count);
@@ -47,21 +46,21 @@ pub async fn on_queue(
             )
         }
         QueueOperation::Put(message) => Response::created()
-            .xml(message_list(&account.send(queue, vec![message]).await?, &[lease])),
+            .xml(message_list(&queue().await?.send(vec![message]).await?, &[lease])),
         QueueOperation::Get(wanted) => Response::ok()
-            .xml(message_list(&account.receive(queue, wanted).await?, &[lease, content])),
+            .xml(message_list(&queue().await?.receive(wanted).await?, &[lease, content])),
         QueueOperation::Peek(limit) => {
-            Response::ok().xml(message_list(&account.peek(queue, limit).await?, &[content]))
+            Response::ok().xml(message_list(&queue().await?.peek(limit).await?, &[content]))
         }
         QueueOperation::Update(change) => {
-            let updated = account.update(queue, vec![change]).await?.pop().flatten();
+            let updated = queue().await?.update(vec![change]).await?.pop().flatten();
             let message = updated.ok_or_else(ApiError::message_not_found)?;
             Response::no_content()
                 .header("x-ms-popreceipt", receipt(&message))
                 .header("x-ms-time-next-visible", date(message.visible_ms))
         }
         QueueOperation::DeleteMessage(claim) => {
-            match account.complete(queue, vec![claim]).await?[..] {
+            match queue().await?.complete(vec![claim]).await?[..] {
                 [true] => Response::no_content(),
                 _ => return Err(ApiError::message_not_found()),
             }
@@ -133,8 +132,11 @@ fn lease(xml: &mut Xml, message: &Message) {
 fn content(xml: &mut Xml, message: &Message) {
     xml.plain("DequeueCount", message.deliveries);
     let body = Body::decode(message.body.clone()).expect("a front end encoded the body");
-    let body::Content::Text(text) = body.content.expect("a body has content");
-    xml.text("MessageText", str::from_utf8(&text).expect("text is checked as it comes in"));
+    match str::from_utf8(&body.data) {
+        Ok(text) if first_forbidden(text).is_none() => xml.text("MessageText", text),
+        // It was sent over gRPC, and XML cannot carry it as it is.
+        _ => xml.text("MessageText", &BASE64_STANDARD.encode(&body.data)),
+    }
 }
 
 fn receipt(message: &Message) -> uuid::fmt::Simple {

@@ -5,7 +5,7 @@ use quick_xml::escape::resolve_xml_entity;
 use quick_xml::events::Event;
 
 use crate::error::ApiError;
-use crate::xml::{is_allowed, may_be_forbidden};
+use crate::xml::{first_forbidden, is_allowed};
 
 /// In UTF-8, with entities decoded.
 pub const MAX_TEXT_BYTES: usize = 64 << 10;
@@ -17,9 +17,7 @@ pub fn parse(body: &[u8]) -> Result<String, ApiError> {
     let document =
         str::from_utf8(body).map_err(|_| ApiError::invalid_xml("", "The body is not UTF-8"))?;
     let document = document.strip_prefix('\u{feff}').unwrap_or(document);
-    if may_be_forbidden(document)
-        && let Some(at) = document.find(|character| !is_allowed(character))
-    {
+    if let Some(at) = first_forbidden(document) {
         return Err(ApiError::invalid_xml(&document[..at], UNPARSABLE));
     }
     let mut reader = Reader::from_str(document);

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use percent_encoding::percent_decode_str;
 use prost::Message as _;
 use uuid::Uuid;
-use zoneq_proto::queue::{Body, Change, Claim, List, Metadata, NewMessage, Receive, body};
+use zoneq_proto::queue::{Body, Change, Claim, List, Metadata, NewMessage, Receive};
 use zoneq_queue::{QueueName, Receipt, id_from_u128};
 
 use crate::error::ApiError;
@@ -120,7 +120,7 @@ fn milliseconds(seconds: impl Into<u64>) -> u64 {
 
 fn text_body(document: &[u8]) -> Result<Bytes, ApiError> {
     let text = message_text::parse(document)?;
-    Ok(Body { content: Some(body::Content::Text(text.into())) }.encode_to_vec().into())
+    Ok(Body { data: text.into(), ..Body::default() }.encode_to_vec().into())
 }
 
 fn new_message(query: &Query, document: &[u8]) -> Result<NewMessage, ApiError> {
@@ -164,7 +164,7 @@ fn change(id: &str, query: &Query, document: &[u8]) -> Result<Change, ApiError> 
     let hide_ms =
         milliseconds(hide.ok_or_else(|| query.invalid(VISIBILITY, "The parameter is required"))?);
     let body = (!document.is_empty()).then(|| text_body(document)).transpose()?;
-    Ok(Change { claim, hide_ms, body })
+    Ok(Change { claim, hide_ms, body, keeps_properties: true, ..Change::default() })
 }
 
 /// A receipt is written in hex, which is also valid base64, as Azure's are, and needs no escaping.

@@ -92,7 +92,7 @@ impl Service {
         let body = wire.body(head).await?;
         Ok(match Operation::parse(head, &query, &body) {
             Ok(Operation::Queue(queue, operation)) => {
-                execute::on_queue(&account, &queue, operation).await
+                execute::on_queue(&account, queue, operation).await
             }
             Ok(Operation::List(list)) => {
                 let own =

@@ -10,8 +10,12 @@ pub fn is_allowed(character: char) -> bool {
 }
 
 /// False only if every character is allowed. It has no early exit, so that it vectorizes.
-pub fn may_be_forbidden(text: &str) -> bool {
+fn may_be_forbidden(text: &str) -> bool {
     text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == 0xef))
+}
+
+pub fn first_forbidden(text: &str) -> Option<usize> {
+    if may_be_forbidden(text) { text.find(|character| !is_allowed(character)) } else { None }
 }
 
 impl Xml {

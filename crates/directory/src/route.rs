@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use zoneq_peer::{CallError, Health, Lane, Link};
 use zoneq_proto::peer::{GroupRequest, GroupResponse, answer, call, group_request, group_response};
+use zoneq_proto::queue::{Query, query};
 use zoneq_proto::raft::Address;
 
 use crate::Directory;
@@ -73,13 +74,20 @@ impl Directory {
         request: group_request::Kind,
         deadline: Instant,
     ) -> impl Future<Output = Result<group_response::Kind, Miss>> + use<'a> {
+        let patience = match &request {
+            group_request::Kind::Query(Query { kind: Some(query::Kind::Probe(probe)), .. }) => {
+                probe.wait_ms
+            }
+            _ => 0,
+        };
         let known = route.target.lock().clone();
         let sent =
             known.or_else(|| self.retarget(route, None, None)).map(|Target { address, link }| {
                 let request = GroupRequest { to: Some(address), kind: Some(request) };
                 (address.replica, link.call(Lane::Requests, call::Request::Group(request)))
             });
-        let deadline = deadline.min(Instant::now() + ATTEMPT_TIMEOUT);
+        let deadline =
+            deadline.min(Instant::now() + ATTEMPT_TIMEOUT + Duration::from_millis(patience.into()));
         async move {
             let (tried, answer) = sent.ok_or_else(Miss::default)?;
             let (leader, may_apply) = match timeout_at(deadline, answer).await {

@@ -3,63 +3,90 @@ use tonic::{Request, Response, Status};
 use zoneq_proto::catalog;
 use zoneq_proto::v1::admin_service_server::AdminService;
 use zoneq_proto::v1::{
-    Account, CreateAccountRequest, CreateAccountResponse, GetClusterRequest, GetClusterResponse,
-    InitClusterRequest, InitClusterResponse, Node, Redundancy,
+    Account, CreateAccountRequest, CreateAccountResponse, GetAccountRequest, GetAccountResponse,
+    GetClusterRequest, GetClusterResponse, InitClusterRequest, InitClusterResponse, Node,
+    Redundancy,
 };
-use zoneq_router::{Admin, NewAccount, NodeStatus, Principal};
+use zoneq_router::{NewAccount, NodeStatus};
 
-use crate::Service;
-use crate::status::status;
-
-impl Service {
-    fn admin(&self) -> Result<Admin<'_>, Status> {
-        self.router.admin(Principal::Administrator).map_err(status)
-    }
-}
+use crate::Api;
+use crate::caller::{Caller, split};
+use crate::refusal::respond;
 
 #[tonic::async_trait]
-impl AdminService for Service {
+impl AdminService for Api {
     async fn init_cluster(
         &self,
-        _: Request<InitClusterRequest>,
+        request: Request<InitClusterRequest>,
     ) -> Result<Response<InitClusterResponse>, Status> {
-        let id = self.admin()?.init().await.map_err(status)?;
-        Ok(Response::new(InitClusterResponse { cluster_id: public_id(id) }))
+        let (caller, _) = split(request);
+        respond(async {
+            Ok(InitClusterResponse { cluster_id: public_id(self.admin(&caller)?.init().await?) })
+        })
+        .await
     }
 
     async fn get_cluster(
         &self,
-        _: Request<GetClusterRequest>,
+        request: Request<GetClusterRequest>,
     ) -> Result<Response<GetClusterResponse>, Status> {
-        let (id, nodes, accounts) = self.admin()?.status().await.map_err(status)?;
-        Ok(Response::new(GetClusterResponse {
-            cluster_id: public_id(id),
-            nodes: nodes.into_iter().map(public_node).collect(),
-            accounts: accounts.into_iter().map(public_account).collect(),
-        }))
+        let (caller, _) = split(request);
+        respond(async {
+            let (id, nodes, accounts) = self.admin(&caller)?.status().await?;
+            Ok(GetClusterResponse {
+                cluster_id: public_id(id),
+                nodes: nodes.into_iter().map(public_node).collect(),
+                accounts: accounts.into_iter().map(public_account).collect(),
+            })
+        })
+        .await
     }
 
     async fn create_account(
         &self,
         request: Request<CreateAccountRequest>,
     ) -> Result<Response<CreateAccountResponse>, Status> {
-        let admin = self.admin()?;
-        let (_, extensions, asked) = request.into_parts();
-        let redundancy = match Redundancy::try_from(asked.redundancy) {
+        let (caller, CreateAccountRequest { name, redundancy, region, partitions }) =
+            split(request);
+        let redundancy = match Redundancy::try_from(redundancy) {
             Ok(Redundancy::None) => catalog::Redundancy::None,
             Ok(Redundancy::Lrs) => catalog::Redundancy::Lrs,
             Ok(Redundancy::Zrs | Redundancy::Unspecified) => catalog::Redundancy::Zrs,
             Err(_) => catalog::Redundancy::Unspecified,
         };
-        let CreateAccountRequest { name, region, partitions, .. } = asked;
         let new = NewAccount { name, redundancy, region, partitions, keys: None };
-        let account = admin.create_account(new).await.map_err(status)?;
-        let host = extensions.get().and_then(http::Uri::host).unwrap_or("localhost");
-        Ok(Response::new(CreateAccountResponse {
-            connection_string: self.rest.connection_string(host, &account.name, &account.keys[0]),
+        respond(async {
+            let created = self.admin(&caller)?.create_account(new).await?;
+            let GetAccountResponse { account, keys, connection_string } =
+                self.with_keys(&caller, created);
+            Ok(CreateAccountResponse { account, keys, connection_string })
+        })
+        .await
+    }
+
+    async fn get_account(
+        &self,
+        request: Request<GetAccountRequest>,
+    ) -> Result<Response<GetAccountResponse>, Status> {
+        let (caller, asked) = split(request);
+        respond(async {
+            Ok(self.with_keys(&caller, self.admin(&caller)?.account(&asked.name).await?))
+        })
+        .await
+    }
+}
+
+impl Api {
+    fn with_keys(&self, caller: &Caller, account: catalog::Account) -> GetAccountResponse {
+        GetAccountResponse {
+            connection_string: self.rest.connection_string(
+                &caller.host,
+                &account.name,
+                &account.keys[0],
+            ),
             keys: account.keys.iter().map(|key| BASE64_STANDARD.encode(key)).collect(),
             account: Some(public_account(account)),
-        }))
+        }
     }
 }
 

@@ -1,10 +1,15 @@
-//! The public gRPC API of `proto/zoneq/v1`, in front of a router.
+//! The public API of `proto/zoneq/v1`, as gRPC and as JSON, in front of a router.
 
 mod admin;
+mod caller;
+mod convert;
 mod endpoint;
+mod json;
+mod messages;
 mod queues;
+mod refusal;
 mod service;
-mod status;
+mod streams;
 
 pub use endpoint::RestEndpoint;
-pub use service::Service;
+pub use service::{Api, Service};

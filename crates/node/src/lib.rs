@@ -5,5 +5,6 @@ mod clock;
 mod node;
 mod partition;
 mod proposer;
+mod waiters;
 
 pub use node::Node;

@@ -1,8 +1,10 @@
 //! Serves a partition from this node's replica of it.
 
+use std::time::Duration;
+
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 use zoneq_proto::peer::Redirect;
 use zoneq_proto::queue::{Answer, Proposal, Query, Reply, answer, query};
 use zoneq_queue::Partition;
@@ -10,16 +12,18 @@ use zoneq_replication::Group;
 
 use crate::clock::Clock;
 use crate::proposer::Work;
+use crate::waiters::Waiters;
 
 pub struct HostedPartition {
     pub group: Group<Partition>,
+    pub waiters: Waiters,
     work: mpsc::Sender<Work>,
     clock: Mutex<Clock>,
 }
 
 impl HostedPartition {
     pub fn new(group: Group<Partition>, work: mpsc::Sender<Work>) -> Self {
-        Self { group, work, clock: Mutex::default() }
+        Self { group, work, waiters: Waiters::default(), clock: Mutex::default() }
     }
 
     /// It fails while this node is out of touch with most of the group.
@@ -51,10 +55,27 @@ impl HostedPartition {
         }
     }
 
+    async fn becomes_ready(&self, queue: &str, patience: Duration) -> Result<bool, Redirect> {
+        let (deadline, mut leading) = (Instant::now() + patience, self.group.leading());
+        loop {
+            // Entered before looking, so that an entry applied in between still wakes it.
+            let waiter = (!patience.is_zero()).then(|| self.waiters.enter(queue));
+            let seems_ready = self.group.read(|partition, _| partition.seems_ready(queue))?;
+            let (Some(false), Some(mut waiter)) = (seems_ready, waiter) else {
+                return Ok(seems_ready == Some(true));
+            };
+            tokio::select! {
+                () = waiter.woken() => {}
+                _ = leading.changed() => self.group.check_leading()?,
+                () = sleep_until(deadline) => return Ok(false),
+            }
+        }
+    }
+
     pub async fn query(&self, query: Query) -> Result<Answer, Redirect> {
         self.group.check_leading()?;
-        if matches!(query.kind, Some(query::Kind::Probe(_)))
-            && self.group.read(|partition, _| partition.seems_ready(&query.queue))?
+        if let Some(query::Kind::Probe(probe)) = query.kind
+            && self.becomes_ready(&query.queue, Duration::from_millis(probe.wait_ms.into())).await?
         {
             // It needs no barrier, because the receive that follows goes through the log.
             return Ok(Answer { kind: Some(answer::Kind::HasReady(true)) });

@@ -18,7 +18,10 @@ use crate::partition::HostedPartition;
 /// Proposals that may wait. Each router has only a few in flight.
 pub const MAX_WAITING: usize = 4096;
 /// While these are being replicated, the next entry fills.
-const MAX_IN_FLIGHT: usize = 2;
+const MAX_SMALL_IN_FLIGHT: usize = 2;
+/// Waiting would gain little for entries of this size, so more of them may be in flight.
+const LARGE_ENTRY_BYTES: usize = 128 << 10;
+const MAX_IN_FLIGHT: usize = 16;
 /// An entry ends with the proposal that reaches this size.
 const ENTRY_BYTES: usize = 1 << 20;
 /// Timers that are closer together than this share a tick.
@@ -42,16 +45,21 @@ pub async fn run(partition: Arc<HostedPartition>, mut waiting: mpsc::Receiver<Wo
     let mut leading = partition.group.leading();
     // Whether this replica has applied all that earlier leaders wrote, and so knows their timers.
     let mut is_current = false;
+    let mut small_in_flight = 0;
     loop {
         let watches_timers = in_flight.is_empty() && *leading.borrow();
+        let has_room = small_in_flight < MAX_SMALL_IN_FLIGHT && in_flight.len() < MAX_IN_FLIGHT;
         let work = tokio::select! {
             biased;
-            Some(applied) = in_flight.next() => {
-                is_current = applied;
+            Some((applied, was_small)) = in_flight.next() => {
+                small_in_flight -= usize::from(was_small);
+                if !std::mem::replace(&mut is_current, applied) {
+                    partition.waiters.wake_all();
+                }
                 continue;
             }
-            Some(first) = waiting.recv(), if in_flight.len() < MAX_IN_FLIGHT => gather(first, &mut waiting),
-            () = sleep(STALL), if in_flight.len() == MAX_IN_FLIGHT => {
+            Some(first) = waiting.recv(), if has_room => gather(first, &mut waiting),
+            () = sleep(STALL), if !has_room => {
                 while let Ok(stale) = waiting.try_recv() {
                     _ = stale.done.send(Err(Redirect::default()));
                 }
@@ -72,8 +80,14 @@ pub async fn run(partition: Arc<HostedPartition>, mut waiting: mpsc::Receiver<Wo
             .unzip();
         match encode(&partition, proposals.into_iter().flatten().collect()) {
             Ok(entry) => {
+                let is_small = entry.len() < LARGE_ENTRY_BYTES;
                 let applied = partition.group.propose(entry).await;
-                in_flight.push(async move { reply(waiters, applied.await) });
+                let receivers = &partition.waiters;
+                small_in_flight += usize::from(is_small);
+                in_flight.push(async move {
+                    let applied = applied.await.inspect(|applied| receivers.wake(&applied.woken));
+                    (reply(waiters, applied.map(|applied| applied.replies)), is_small)
+                });
             }
             Err(redirect) => is_current = reply(waiters, Err(redirect)),
         }
@@ -119,6 +133,7 @@ async fn timer_due(partition: &HostedPartition, mut is_current: bool) {
     while !is_current {
         sleep(RETRY).await;
         is_current = partition.group.read_barrier().await.is_ok();
+        partition.waiters.wake_all();
     }
     let Ok(Some(due_ms)) = partition.group.read(|machine, _| machine.next_due()) else {
         return std::future::pending().await;

@@ -1,5 +1,7 @@
 //! The types generated from `proto/`.
 
+pub mod limits;
+
 use std::fmt;
 
 /// The newest version of the disk and peer formats that this program knows.
@@ -8,27 +10,35 @@ pub const FORMAT_VERSION: u32 = 1;
 /// The public API.
 pub mod v1 {
     tonic::include_proto!("zoneq.v1");
+
+    /// An encoded `FileDescriptorSet` of this package and its imports.
+    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.binpb"));
 }
 
-pub mod catalog {
-    tonic::include_proto!("zoneq.internal.catalog");
+/// Nested as the packages are, since generated code refers from one to another by relative path.
+mod internal {
+    pub mod catalog {
+        tonic::include_proto!("zoneq.internal.catalog");
+    }
+
+    pub mod disk {
+        tonic::include_proto!("zoneq.internal.disk");
+    }
+
+    pub mod peer {
+        tonic::include_proto!("zoneq.internal.peer");
+    }
+
+    pub mod queue {
+        tonic::include_proto!("zoneq.internal.queue");
+    }
+
+    pub mod raft {
+        tonic::include_proto!("zoneq.internal.raft");
+    }
 }
 
-pub mod disk {
-    tonic::include_proto!("zoneq.internal.disk");
-}
-
-pub mod peer {
-    tonic::include_proto!("zoneq.internal.peer");
-}
-
-pub mod queue {
-    tonic::include_proto!("zoneq.internal.queue");
-}
-
-pub mod raft {
-    tonic::include_proto!("zoneq.internal.raft");
-}
+pub use internal::{catalog, disk, peer, queue, raft};
 
 impl catalog::GroupId {
     pub fn is_catalog(&self) -> bool {

@@ -17,6 +17,11 @@ pub fn id_to_u128(id: MessageId) -> u128 {
     u128::from(id.high) << 64 | u128::from(id.low)
 }
 
+/// Claims a message whoever holds it.
+pub fn claim_by_id(id: MessageId) -> Claim {
+    Claim { sequence: id.low & ((1 << 48) - 1), secret: 0, id: Some(id), by_id: true }
+}
+
 /// A sequence number and a secret that changes with every receive and update.
 /// The default one claims nothing, as sequence numbers start at 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,6 +34,6 @@ impl Receipt {
 
     pub fn claim(self, id: Option<MessageId>) -> Claim {
         let halves = u128::from_be_bytes(self.0);
-        Claim { sequence: (halves >> 64) as u64, secret: halves as u64, id }
+        Claim { sequence: (halves >> 64) as u64, secret: halves as u64, id, by_id: false }
     }
 }

@@ -16,9 +16,16 @@ pub struct Partition {
     sessions: Sessions,
 }
 
-impl Machine for Partition {
+#[derive(Clone, Debug, PartialEq)]
+pub struct Applied {
     /// One for each of the entry's proposals.
-    type Reply = Vec<Reply>;
+    pub replies: Vec<Reply>,
+    /// Queues that the entry has deleted, or has touched and left with ready messages.
+    pub woken: Vec<String>,
+}
+
+impl Machine for Partition {
+    type Reply = Applied;
 
     fn load(rows: &dyn Rows) -> Result<Self, Unreadable> {
         let row: PartitionRow = rows.load(tables::PARTITION).unwrap_or_default();
@@ -31,7 +38,7 @@ impl Machine for Partition {
         rows: &mut dyn Rows,
         entry: Bytes,
         awaited: bool,
-    ) -> Result<Vec<Reply>, Unreadable> {
+    ) -> Result<Applied, Unreadable> {
         let entry = Entry::decode(entry)?;
         check_version(entry.version)?;
         let Self { row, queues, sessions } = self;
@@ -49,9 +56,9 @@ impl Machine for Partition {
         };
         let replies = entry.proposals.into_iter().map(run).map(|kind| Reply { kind: Some(kind) });
         let replies = replies.collect();
-        queues.finish(rows);
+        let woken = queues.finish(rows);
         rows.store(tables::PARTITION, row);
-        Ok(replies)
+        Ok(Applied { replies, woken })
     }
 }
 
@@ -66,9 +73,10 @@ impl Partition {
         self.queues.next_due()
     }
 
-    /// Whether a receive is worth proposing. Only a no has to be confirmed by a query.
-    pub fn seems_ready(&self, queue: &str) -> bool {
-        self.queues.find(queue).is_some_and(|(_, queue)| queue.counts.ready > 0)
+    /// Whether a receive is worth proposing, or `None` if there is no such queue. Only a yes needs no
+    /// query to confirm it.
+    pub fn seems_ready(&self, queue: &str) -> Option<bool> {
+        self.queues.find(queue).map(|(_, queue)| queue.counts.ready > 0)
     }
 
     /// The answer as of `now_ms`, or `None` while the queue has timers to run first.

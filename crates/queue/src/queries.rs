@@ -28,6 +28,12 @@ pub fn answer(
                 oldest_age_ms: queue.oldest_enqueued_ms(rows).map(|t| now_ms.saturating_sub(t)),
             })
         }
+        query::Kind::Browse(wanted) => {
+            let (_, queue) = named()?;
+            let (mut messages, more) = queue.browse(rows, wanted);
+            attach_bodies(rows, queue.shelf, &mut messages);
+            Kind::Peeked(Messages { messages, shelf: queue.shelf, more })
+        }
         query::Kind::Peek(limit) => {
             let (_, queue) = named()?;
             let mut messages = queue.peek(rows, *limit as usize);

@@ -1,10 +1,11 @@
 //! One queue's messages.
 
 use bytes::Bytes;
-use zoneq_machine::{Key, Rows};
+use prost::Message as _;
+use zoneq_machine::{Key, Rows, decode_row};
 use zoneq_proto::queue::{
-    Change, Claim, Counts, ExpirySweep, Message, MessageRow, NewMessage, QueueRow, ReadySet,
-    Receive, Status, TimerSet,
+    Body, Browse, Change, Claim, Counts, ExpirySweep, Intent, Message, MessageRow, NewMessage,
+    QueueRow, ReadySet, Receive, Status, TimerSet,
 };
 
 use crate::ids::message_id;
@@ -13,6 +14,8 @@ use crate::{expiry, ready, tables, timers};
 
 /// The most messages that one receive or peek returns.
 const MAX_TAKEN: usize = 4096;
+/// A peek ends with the message that reaches this size, which 32 of Azure's do not.
+const MAX_PEEK_BYTES: u32 = 2 << 20;
 
 #[derive(Default)]
 pub struct Queue {
@@ -167,12 +170,24 @@ impl Queue {
         let claim = change.claim?;
         let mut row = self.claimed(step, &claim)?;
         self.leave(step, claim.sequence, &row);
-        if let Some(body) = change.body {
+        let intent = change.intent();
+        if let Some(mut body) = change.body {
+            if change.keeps_properties {
+                // Of two encodings in a row, the later one's data wins and their properties merge.
+                let old: Body =
+                    step.rows.load(tables::body(self.shelf, row.body_number)).unwrap_or_default();
+                body = [&Body { data: Bytes::new(), ..old }.encode_to_vec(), &body[..]]
+                    .concat()
+                    .into();
+            }
             self.delete_body(step, &row);
             self.write_body(step, &mut row, &body);
         }
-        row.secret = step.random();
-        let hidden_as = if row.deliveries == 0 { Status::Delayed } else { Status::Leased };
+        if intent != Intent::Renew {
+            row.secret = step.random();
+        }
+        let is_held = row.deliveries > 0 && intent != Intent::Abandon;
+        let hidden_as = if is_held { Status::Leased } else { Status::Delayed };
         self.enter(step, claim.sequence, &mut row, hidden_as, change.hide_ms);
         step.rows.store(self.key(claim.sequence), &row);
         Some(self.view(claim.sequence, &row))
@@ -214,9 +229,31 @@ impl Queue {
 
     pub fn peek(&self, rows: &dyn Rows, limit: usize) -> Vec<Message> {
         let sequences = ready::first(&self.ready, rows, self.shelf, limit.min(MAX_TAKEN));
-        let view =
-            |sequence| Message { secret: 0, ..self.view(sequence, &self.row(rows, sequence)) };
-        sequences.into_iter().map(view).collect()
+        let mut bytes = 0;
+        let show = |sequence| {
+            let row = self.row(rows, sequence);
+            let has_room = bytes < MAX_PEEK_BYTES;
+            bytes += row.body_bytes;
+            has_room.then(|| Message { secret: 0, ..self.view(sequence, &row) })
+        };
+        sequences.into_iter().map_while(show).collect()
+    }
+
+    /// Also returns whether any message follows them.
+    pub fn browse(&self, rows: &dyn Rows, wanted: &Browse) -> (Vec<Message>, bool) {
+        let limit = MAX_TAKEN.min(wanted.max_messages as usize);
+        let mut found =
+            rows.scan(self.key(wanted.from_sequence.max(self.head)), limit + 1).into_iter();
+        let (mut shown, mut bytes) = (Vec::new(), 0);
+        while shown.len() < limit
+            && bytes < u64::from(wanted.max_bytes)
+            && let Some((key, value)) = found.next()
+        {
+            let row: MessageRow = decode_row(value);
+            bytes += u64::from(row.body_bytes);
+            shown.push(Message { secret: 0, ..self.view(key.major, &row) });
+        }
+        (shown, found.next().is_some())
     }
 
     pub fn oldest_enqueued_ms(&self, rows: &dyn Rows) -> Option<u64> {
@@ -228,7 +265,8 @@ impl Queue {
         let id = message_id(self.tag, row.epoch, claim.sequence);
         // The lease's deadline is left unchecked, as in Azure: a slow worker that nobody has
         // overtaken did finish the job.
-        let holds = row.secret == claim.secret && claim.id.is_none_or(|named| named == id);
+        let is_holder = row.secret == claim.secret && claim.id.is_none_or(|named| named == id);
+        let holds = if claim.by_id { claim.id == Some(id) } else { is_holder };
         (holds && !has_expired(&row, step.now_ms)).then_some(row)
     }
 
@@ -327,6 +365,7 @@ impl Queue {
             deliveries: row.deliveries,
             body_number: row.body_number,
             body: Bytes::new(),
+            status: row.status,
         }
     }
 }

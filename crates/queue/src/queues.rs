@@ -16,6 +16,8 @@ pub struct Queues {
     schedule: BTreeSet<(u64, u64)>,
     /// The queues that the current entry may have changed.
     open: BTreeSet<u64>,
+    /// Names of the queues that it has deleted.
+    deleted: Vec<String>,
 }
 
 impl Queues {
@@ -55,6 +57,7 @@ impl Queues {
         self.ids.remove(&queue.name);
         self.by_id.remove(&id);
         self.open.remove(&id);
+        self.deleted.push(queue.name);
     }
 
     pub fn edit(&mut self, id: u64) -> &mut Queue {
@@ -84,13 +87,17 @@ impl Queues {
         }
     }
 
-    /// Stores each changed queue once, however many commands changed it.
-    pub fn finish(&mut self, rows: &mut dyn Rows) {
+    /// Stores each changed queue once, however many commands changed it. Returns those for which a
+    /// receiver should stop waiting.
+    pub fn finish(&mut self, rows: &mut dyn Rows) -> Vec<String> {
+        let mut woken = std::mem::take(&mut self.deleted);
         while let Some(id) = self.open.pop_first() {
             let queue = self.by_id.get_mut(&id).expect("deleted queues are not open");
             let row = queue.finish(rows);
             rows.store(tables::queue(id), &row);
             self.schedule.extend(queue.next_due().map(|time| (time, id)));
+            woken.extend((queue.counts.ready > 0).then_some(row.name));
         }
+        woken
     }
 }

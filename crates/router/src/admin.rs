@@ -109,6 +109,10 @@ impl Admin<'_> {
         };
         let directory = &self.router.directory;
         directory.command(command::Kind::CreateAccount(create), deadline()).await?;
-        Ok(directory.view().account(&new.name).ok_or(Error::AccountNotFound)?.account.clone())
+        self.account(&new.name).await
+    }
+
+    pub async fn account(&self, name: &str) -> Result<Account, Error> {
+        Ok(self.router.find(name).await?.ok_or(Error::AccountNotFound)?.account.clone())
     }
 }

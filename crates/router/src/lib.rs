@@ -7,10 +7,13 @@ mod admin;
 mod error;
 mod listing;
 mod partition;
+mod queue;
+mod receiving;
 mod router;
 mod session;
 
 pub use account::{Account, Whereabouts};
 pub use admin::{Admin, NewAccount, NodeStatus};
 pub use error::Error;
+pub use queue::Queue;
 pub use router::{Principal, Router};

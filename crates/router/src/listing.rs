@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 use zoneq_proto::queue::{List, Listing, answer, query};
 
-use crate::account::expected;
+use crate::queue::expected;
 use crate::router::deadline;
 use crate::{Account, Error};
 

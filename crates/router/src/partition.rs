@@ -1,10 +1,8 @@
 //! A router's dealings with one partition.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use prost::Message as _;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
@@ -12,11 +10,11 @@ use tokio_util::sync::CancellationToken;
 use zoneq_directory::{Directory, Route};
 use zoneq_proto::peer::{group_request, group_response};
 use zoneq_proto::queue::command::Action;
-use zoneq_proto::queue::{
-    Answer, Command, Message, Nothing, Query, Receive, answer, outcome, query,
-};
+use zoneq_proto::queue::{Answer, Command, Query, answer, outcome, query};
 
 use crate::Error;
+use crate::receiving::Receivers;
+use crate::router::deadline;
 use crate::session::{Job, Session};
 
 /// What a waiting command costs besides its own bytes.
@@ -31,8 +29,7 @@ pub struct Partition {
     /// `room` is its bound.
     jobs: mpsc::UnboundedSender<Job>,
     room: Arc<Semaphore>,
-    /// Queues that had messages left after the last receive.
-    stocked: Mutex<HashSet<String>>,
+    pub receivers: Receivers,
 }
 
 impl Partition {
@@ -48,26 +45,34 @@ impl Partition {
         let (directory, room) = (directory.clone(), room.clone());
         let session = Session::run(directory.clone(), route.clone(), waiting);
         tokio::spawn(stop.clone().run_until_cancelled_owned(session));
-        Arc::new(Self { route, directory, jobs, room, stocked: Mutex::default() })
+        Arc::new(Self { route, directory, jobs, room, receivers: Receivers::default() })
     }
 
-    pub async fn command(
+    /// Commands apply in the order of these calls, not in the order that they are awaited.
+    pub fn command(
         &self,
         queue: &str,
         action: Action,
-        deadline: Instant,
-    ) -> Result<outcome::Kind, Error> {
+    ) -> impl Future<Output = Result<outcome::Kind, Error>> + use<> {
         let command = Command { queue: queue.into(), action: Some(action) };
-        let bytes = command.encoded_len();
-        let room = self.room.clone().try_acquire_many_owned((bytes + JOB_BYTES) as u32);
+        let (bytes, deadline) = (command.encoded_len(), deadline());
         let (done, outcome) = oneshot::channel();
-        let job = Job { command, bytes, deadline, done, room: room.or(Err(Error::Busy))? };
-        self.jobs.send(job).or(Err(Error::Unavailable))?;
-        let outcome =
-            timeout_at(deadline + VERDICT_GRACE, outcome).await.or(Err(Error::Unknown))?;
-        match outcome.or(Err(Error::Unknown))??.kind.ok_or(Error::Unsupported)? {
-            outcome::Kind::Refusal(refusal) => Err(Error::of_refusal(refusal)),
-            kind => Ok(kind),
+        let room = self
+            .room
+            .clone()
+            .try_acquire_many_owned((bytes + JOB_BYTES) as u32)
+            .or(Err(Error::Busy));
+        let queued = room.and_then(|room| {
+            self.jobs.send(Job { command, bytes, deadline, done, room }).or(Err(Error::Unavailable))
+        });
+        async move {
+            queued?;
+            let outcome =
+                timeout_at(deadline + VERDICT_GRACE, outcome).await.or(Err(Error::Unknown))?;
+            match outcome.or(Err(Error::Unknown))??.kind.ok_or(Error::Unsupported)? {
+                outcome::Kind::Refusal(refusal) => Err(Error::of_refusal(refusal)),
+                kind => Ok(kind),
+            }
         }
     }
 
@@ -84,39 +89,6 @@ impl Partition {
                 kind => Ok(kind),
             },
             _ => Err(Error::Unsupported),
-        }
-    }
-
-    /// Asks first whether there is anything to receive, so that polling an empty queue writes nothing.
-    pub async fn receive(
-        &self,
-        queue: &str,
-        wanted: Receive,
-        deadline: Instant,
-    ) -> Result<Vec<Message>, Error> {
-        if !self.stocked.lock().contains(queue)
-            && self.query(queue, query::Kind::Probe(Nothing {}), deadline).await?
-                == answer::Kind::HasReady(false)
-        {
-            return Ok(Vec::new());
-        }
-        loop {
-            let result = self.command(queue, Action::Receive(wanted), deadline).await;
-            let more = matches!(&result, Ok(outcome::Kind::Received(taken)) if taken.more);
-            self.note_stock(queue, more);
-            let outcome::Kind::Received(taken) = result? else { return Err(Error::Unsupported) };
-            if !taken.messages.is_empty() || !more {
-                return Ok(taken.messages);
-            }
-        }
-    }
-
-    fn note_stock(&self, queue: &str, has_more: bool) {
-        let mut stocked = self.stocked.lock();
-        if !has_more {
-            stocked.remove(queue);
-        } else if !stocked.contains(queue) {
-            stocked.insert(queue.into());
         }
     }
 }

@@ -65,9 +65,10 @@ impl Router {
     ) -> Result<Account<'_>, Error> {
         match principal {
             Principal::AccountKey(own) if own != name => Err(Error::Forbidden),
-            Principal::AccountKey(_) | Principal::Administrator => {
-                Ok(Account::new(self, self.find(name).await?.ok_or(Error::AccountNotFound)?))
-            }
+            Principal::AccountKey(_) | Principal::Administrator => Ok(Account {
+                router: self,
+                view: self.find(name).await?.ok_or(Error::AccountNotFound)?,
+            }),
         }
     }
 
@@ -83,7 +84,7 @@ impl Router {
         Ok(joined.or(Err(Error::NoCluster))?.cluster)
     }
 
-    async fn find(&self, name: &str) -> Result<Option<Arc<AccountView>>, Error> {
+    pub(crate) async fn find(&self, name: &str) -> Result<Option<Arc<AccountView>>, Error> {
         let cached = || self.directory.view().account(name).cloned();
         if let Some(account) = cached() {
             return Ok(Some(account));

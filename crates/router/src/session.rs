@@ -20,7 +20,10 @@ use zoneq_proto::queue::{Batch, Command, Commands, Nothing, Outcome, Proposal, p
 use crate::Error;
 
 /// While these are in flight, the next batch fills.
-const WINDOW: usize = 2;
+const SMALL_WINDOW: usize = 2;
+/// Waiting would gain little for batches of this size, so more of them may be in flight.
+const LARGE_BATCH_BYTES: usize = 128 << 10;
+const WINDOW: usize = 16;
 /// A burst of requests is over once this many polls in a row have brought none.
 const QUIET_POLLS: usize = 3;
 /// A batch ends with the command that reaches one of these limits.
@@ -69,26 +72,33 @@ impl<'a> Session<'a> {
         let mut attempts = FuturesOrdered::new();
         loop {
             tokio::select! {
-                biased;
-                Some(result) = attempts.next() => {
-                    if let Err(miss) = session.settle(result) {
-                        session.note_miss(miss, attempts.len());
-                        attempts = FuturesOrdered::new();
-                        session.pause().await;
-                    }
-                }
-                Some(job) = jobs.recv(), if session.window.len() < WINDOW => {
-                    let_burst_arrive(&jobs).await;
-                    session.window.extend(pack(job, &mut jobs));
-                }
-                else => return,
+                            biased;
+                            Some(result) = attempts.next() => {
+                                if let Err(miss) = session.settle(result) {
+                                    session.note_miss(miss, attempts.len());
+                                    attempts = FuturesOrdered::new();
+                                    session.pause().await;
+                                }
+                            }
+                            Some(job) = jobs.recv(), if session.has_room() => {
+                                if job.bytes < LARGE_BATCH_BYTES {
+            let_burst_arrive(&jobs).await;
             }
+                                session.window.extend(pack(job, &mut jobs));
+                            }
+                            else => return,
+                        }
             if let Some(id) = session.open().await {
                 for position in attempts.len()..session.window.len() {
                     attempts.push_back(session.send(id, position));
                 }
             }
         }
+    }
+
+    fn has_room(&self) -> bool {
+        let small = self.window.iter().filter(|batch| batch.commands.len() < LARGE_BATCH_BYTES);
+        self.window.len() < WINDOW && small.count() < SMALL_WINDOW
     }
 
     /// The session's id. None if there is nothing to send, as after a failure to open one.

@@ -48,6 +48,12 @@ impl Authority {
         Ok(config.expect("the key matches"))
     }
 
+    /// Trusts this authority alone.
+    pub fn client(&self) -> ClientConfig {
+        let trusting = builder(ClientConfig::builder_with_provider);
+        trusting.with_root_certificates(self.roots()).with_no_client_auth()
+    }
+
     /// Both ends of a connection on which each proves that it holds the secret.
     pub fn mutual(&self) -> (ServerConfig, ClientConfig) {
         let (chain, key) = self.issue(vec![PEER_NAME.into()]).expect("the name is valid");

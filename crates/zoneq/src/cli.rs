@@ -1,7 +1,7 @@
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 
-use crate::admin::{AccountCommand, ClusterCommand, QueueCommand, SecretCommand};
+use crate::admin::{AccountCommand, BenchArgs, ClusterCommand, QueueCommand, SecretCommand};
 use crate::serve::{DevArgs, NodeArgs, RouterArgs};
 
 /// A replicated queue service that Azure Queue Storage clients can use.
@@ -26,6 +26,8 @@ pub enum Command {
     /// Inspect queues
     #[command(subcommand)]
     Queue(QueueCommand),
+    /// Measure a cluster's speed, and check every message
+    Bench(BenchArgs),
 }
 
 pub fn parse() -> Command {

@@ -22,6 +22,7 @@ fn main() -> ExitCode {
         Command::Secret(command) => admin::secret(command),
         Command::Cluster(command) => runtime::call(admin::cluster(command)),
         Command::Account(command) => runtime::call(admin::account(command)),
+        Command::Bench(args) => runtime::call(admin::bench(args)),
         Command::Queue(command) => runtime::call(admin::queue(command)),
     };
     match result {

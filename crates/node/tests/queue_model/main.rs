@@ -10,11 +10,12 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use zoneq_proto::queue::command::Action;
 use zoneq_proto::queue::{
-    Change, Claim, Complete, List, Metadata, NewMessage, Nothing, Pair, Receive, Refusal, Send,
-    Update, answer, outcome, query,
+    Browse, Change, Claim, Complete, List, Metadata, NewMessage, Nothing, Pair, Probe, Receive,
+    Refusal, Send, Update, answer, outcome, query,
 };
+use zoneq_queue::claim_by_id;
 
-use crate::model::{Model, visible};
+use crate::model::{Model, status_at, visible};
 use crate::replica::Replica;
 
 const QUEUES: [&str; 2] = ["jobs", "mail"];
@@ -38,10 +39,21 @@ fn action() -> impl Strategy<Value = Action> {
         ttl_ms,
     });
     // The sequence number stands for how many claims ago it was given out.
-    let claim = || (0..12_u64).prop_map(|sequence| Claim { sequence, ..Claim::default() });
-    let change = (claim(), hide_ms(), option::of(body()));
-    let change =
-        change.prop_map(|(claim, hide_ms, body)| Change { claim: Some(claim), hide_ms, body });
+    let claim = || {
+        (0..12_u64, prop::bool::weighted(0.1)).prop_map(|(sequence, by_id)| Claim {
+            sequence,
+            by_id,
+            ..Claim::default()
+        })
+    };
+    let change = (claim(), hide_ms(), option::of(body()), 0..3);
+    let change = change.prop_map(|(claim, hide_ms, body, intent)| Change {
+        claim: Some(claim),
+        hide_ms,
+        body,
+        intent,
+        keeps_properties: false,
+    });
     let pair = "[ab]".prop_map(|name| Pair { name, value: "v".into() });
     let metadata = vec(pair, 0..2).prop_map(|pairs| Metadata { pairs });
     prop_oneof![
@@ -72,7 +84,9 @@ fn event() -> impl Strategy<Value = Event> {
 
 fn fill_in_claims(action: &mut Action, given_out: &[Claim]) {
     let fill = |claim: &mut Claim| {
-        *claim = given_out.iter().rev().nth(claim.sequence as usize).copied().unwrap_or(*claim);
+        if let Some(&earlier) = given_out.iter().rev().nth(claim.sequence as usize) {
+            *claim = if claim.by_id { claim_by_id(earlier.id.unwrap()) } else { earlier };
+        }
     };
     match action {
         Action::Complete(complete) => complete.claims.iter_mut().for_each(fill),
@@ -98,7 +112,20 @@ fn compare(replica: &mut Replica, model: &mut Model) {
         };
         assert!(peeked.messages.iter().all(|message| message.secret == 0));
         assert_eq!(peeked.messages.iter().map(visible).collect::<Vec<_>>(), ready);
-        let probed = replica.query(name, query::Kind::Probe(Nothing {}));
+        let all = Browse { from_sequence: 0, max_messages: 4096, max_bytes: u32::MAX };
+        let answer::Kind::Peeked(browsed) = replica.query(name, query::Kind::Browse(all)) else {
+            panic!()
+        };
+        let expected =
+            queue.messages.iter().map(|message| (visible(message), status_at(message, now_ms)));
+        assert!(
+            browsed
+                .messages
+                .iter()
+                .map(|message| (visible(message), message.status()))
+                .eq(expected)
+        );
+        let probed = replica.query(name, query::Kind::Probe(Probe::default()));
         assert_eq!(probed, answer::Kind::HasReady(!ready.is_empty()));
     }
     let all = query::Kind::List(List { limit: 10, ..List::default() });

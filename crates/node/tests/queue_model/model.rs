@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, HashSet};
 use bytes::Bytes;
 use zoneq_proto::queue::command::Action;
 use zoneq_proto::queue::outcome::Kind;
-use zoneq_proto::queue::{Claim, Counts, Description, Message, Metadata, Nothing, Refusal};
+use zoneq_proto::queue::{
+    Claim, Counts, Description, Intent, Message, Metadata, Nothing, Refusal, Status,
+};
 use zoneq_queue::{Receipt, id_to_u128};
 
 #[derive(Default)]
@@ -19,7 +21,7 @@ pub struct Model {
 #[derive(Default)]
 pub struct Queue {
     metadata: Metadata,
-    messages: Vec<Message>,
+    pub messages: Vec<Message>,
 }
 
 fn claim_of(message: &Message) -> Claim {
@@ -28,7 +30,12 @@ fn claim_of(message: &Message) -> Claim {
 
 /// What a caller can see of a message.
 pub fn visible(message: &Message) -> Message {
-    Message { secret: 0, body_number: 0, ..message.clone() }
+    Message { secret: 0, body_number: 0, status: 0, ..message.clone() }
+}
+
+/// The model keeps only what a message counts as while it is hidden.
+pub fn status_at(message: &Message, now_ms: u64) -> Status {
+    if message.visible_ms <= now_ms { Status::Ready } else { message.status() }
 }
 
 impl Queue {
@@ -40,10 +47,10 @@ impl Queue {
         let mut counts = Counts::default();
         for message in &self.messages {
             counts.bytes += message.body.len() as u64;
-            match (message.visible_ms <= now_ms, message.deliveries) {
-                (true, _) => counts.ready += 1,
-                (false, 0) => counts.delayed += 1,
-                (false, _) => counts.leased += 1,
+            match status_at(message, now_ms) {
+                Status::Ready => counts.ready += 1,
+                Status::Delayed => counts.delayed += 1,
+                Status::Leased => counts.leased += 1,
             }
         }
         let oldest_age_ms = self.messages.first().map(|oldest| now_ms - oldest.enqueued_ms);
@@ -51,7 +58,9 @@ impl Queue {
     }
 
     fn position(&self, claim: &Claim) -> Option<usize> {
-        self.messages.iter().position(|message| claim_of(message) == *claim)
+        self.messages.iter().position(|message| {
+            if claim.by_id { message.id == claim.id } else { claim_of(message) == *claim }
+        })
     }
 }
 
@@ -98,6 +107,7 @@ impl Model {
                         expires_ms: new.ttl_ms.map(|ttl_ms| now_ms + ttl_ms),
                         visible_ms: now_ms + new.delay_ms,
                         body: new.body,
+                        status: Status::Delayed.into(),
                         ..Message::default()
                     };
                     renew(&mut message, &actual);
@@ -110,6 +120,7 @@ impl Model {
                 for message in queue.ready(now_ms).take(wanted.max_messages as usize) {
                     let actual = actuals.next().expect("a ready message was not received");
                     message.deliveries += 1;
+                    message.set_status(Status::Leased);
                     message.visible_ms = now_ms + wanted.lease_ms;
                     renew(message, actual);
                     assert_eq!(visible(actual), visible(message));
@@ -134,8 +145,15 @@ impl Model {
                     let Some((at, actual)) = position.zip(renewal.message) else { continue };
                     let message = &mut queue.messages[at];
                     message.visible_ms = now_ms + change.hide_ms;
+                    let intent = change.intent();
+                    let is_held = message.deliveries > 0 && intent != Intent::Abandon;
+                    message.set_status(if is_held { Status::Leased } else { Status::Delayed });
                     message.body = change.body.unwrap_or(message.body.clone());
-                    renew(message, &actual);
+                    if intent == Intent::Renew {
+                        assert_eq!(actual.secret, message.secret);
+                    } else {
+                        renew(message, &actual);
+                    }
                     assert_eq!(visible(&actual), without_body(message));
                 }
             }

@@ -72,7 +72,7 @@ impl Replica {
 
     fn apply(&mut self, entry: Bytes) -> Vec<Reply> {
         let rows: &mut dyn Rows = &mut self.open.as_ref().unwrap().0.lock();
-        let replies = self.machine.apply(rows, entry.clone(), true).unwrap();
+        let replies = self.machine.apply(rows, entry.clone(), true).unwrap().replies;
         self.log.push((entry, replies.clone()));
         rows.store(APPLIED, &(self.log.len() as u64));
         replies

@@ -33,7 +33,7 @@ fn a_mass_of_timers_is_spread_over_entries() {
     replica.run("mail", send(1, "", 51, None));
     replica.now_ms += 51;
     replica.tick();
-    assert!(replica.machine.seems_ready("mail"), "the neighbour had to wait");
+    assert_eq!(replica.machine.seems_ready("mail"), Some(true), "the neighbour had to wait");
     assert!(replica.machine.next_due().is_some());
     assert_eq!(counts(&mut replica), Counts { ready: 10_000, ..Counts::default() });
 }

@@ -1,9 +1,11 @@
 use anyhow::Result;
 use serde_json::{Value, json};
-use zoneq_proto::v1::admin_service_client::AdminServiceClient;
-use zoneq_proto::v1::{Account, CreateAccountRequest, Redundancy};
+use zoneq_proto::v1::{
+    Account, CreateAccountRequest, CreateAccountResponse, GetAccountRequest, GetAccountResponse,
+    Redundancy,
+};
 
-use super::client::ClientArgs;
+use super::client::{ClientArgs, admin_call};
 use super::output::{print, print_json};
 
 #[derive(clap::Subcommand)]
@@ -24,6 +26,13 @@ pub enum AccountCommand {
         #[command(flatten)]
         client: ClientArgs,
     },
+    /// Print an account's connection string, and with `--json` its keys and settings
+    Show {
+        /// The account's name
+        name: String,
+        #[command(flatten)]
+        client: ClientArgs,
+    },
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -37,29 +46,44 @@ pub enum Tier {
 }
 
 pub async fn account(command: AccountCommand) -> Result<()> {
-    let AccountCommand::Create { name, redundancy, region, partitions, client: args } = command;
-    let redundancy = match redundancy {
-        Tier::None => Redundancy::None,
-        Tier::Lrs => Redundancy::Lrs,
-        Tier::Zrs => Redundancy::Zrs,
-    };
-    let region = region.unwrap_or_default();
-    let request = CreateAccountRequest { name, redundancy: redundancy.into(), region, partitions };
-    let created =
-        args.explain(AdminServiceClient::new(args.connect().await?).create_account(request).await)?;
-    let account = created.account.unwrap_or_default();
+    match command {
+        AccountCommand::Create { name, redundancy, region, partitions, client: args } => {
+            let redundancy = match redundancy {
+                Tier::None => Redundancy::None,
+                Tier::Lrs => Redundancy::Lrs,
+                Tier::Zrs => Redundancy::Zrs,
+            };
+            let region = region.unwrap_or_default();
+            let request =
+                CreateAccountRequest { name, redundancy: redundancy.into(), region, partitions };
+            let CreateAccountResponse { account, keys, connection_string } =
+                admin_call!(args, args.client("")?, create_account, request)?;
+            show(&args, "Created the", GetAccountResponse { account, keys, connection_string })
+        }
+        AccountCommand::Show { name, client: args } => {
+            show(&args, "Found the", fetch(&args, name).await?)
+        }
+    }
+}
+
+pub async fn fetch(args: &ClientArgs, name: String) -> Result<GetAccountResponse> {
+    admin_call!(args, args.client("")?, get_account, GetAccountRequest { name })
+}
+
+fn show(args: &ClientArgs, opening: &str, found: GetAccountResponse) -> Result<()> {
+    let account = found.account.unwrap_or_default();
     if args.json {
         let mut json = account_json(&account);
-        json["connection_string"] = created.connection_string.into();
-        json["keys"] = created.keys.into();
+        json["connection_string"] = found.connection_string.into();
+        json["keys"] = found.keys.into();
         return print_json(&json);
     }
     eprintln!(
-        "Created the {} account `{}`. Its connection string is:",
+        "{opening} {} account `{}`. Its connection string is:",
         tier_name(&account),
         account.name
     );
-    print(created.connection_string)
+    print(found.connection_string)
 }
 
 pub fn tier_name(account: &Account) -> String {

@@ -2,11 +2,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use zoneq_proto::v1::admin_service_client::AdminServiceClient;
 use zoneq_proto::v1::{GetClusterRequest, GetClusterResponse, InitClusterRequest, Node};
 
 use super::account::{account_json, tier_name};
-use super::client::ClientArgs;
+use super::client::{ClientArgs, admin_call};
 use super::output::{print, print_json, table};
 
 /// Scripts run `init` straight after starting the nodes.
@@ -23,8 +22,8 @@ pub enum ClusterCommand {
 pub async fn cluster(command: ClusterCommand) -> Result<()> {
     match command {
         ClusterCommand::Init(args) => {
-            let mut client = AdminServiceClient::new(args.connect_within(STARTUP_PATIENCE).await?);
-            let id = args.explain(client.init_cluster(InitClusterRequest {}).await)?.cluster_id;
+            let client = args.patient_client("", STARTUP_PATIENCE)?;
+            let id = admin_call!(args, client, init_cluster, InitClusterRequest {})?.cluster_id;
             if args.json {
                 print_json(&json!({ "cluster_id": id }))
             } else {
@@ -32,8 +31,7 @@ pub async fn cluster(command: ClusterCommand) -> Result<()> {
             }
         }
         ClusterCommand::Status(args) => {
-            let mut client = AdminServiceClient::new(args.connect().await?);
-            let status = args.explain(client.get_cluster(GetClusterRequest {}).await)?;
+            let status = admin_call!(args, args.client("")?, get_cluster, GetClusterRequest {})?;
             if !args.json {
                 return print(status_text(&status));
             }

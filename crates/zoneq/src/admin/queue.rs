@@ -2,12 +2,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use zoneq_proto::v1::GetQueueRequest;
-use zoneq_proto::v1::queue_service_client::QueueServiceClient;
+use zoneq_client::DEVELOPMENT_ACCOUNT;
 
 use super::client::ClientArgs;
 use super::output::{print, print_json, table};
-use crate::serve::DEVELOPMENT_ACCOUNT;
 
 #[derive(clap::Subcommand)]
 pub enum QueueCommand {
@@ -25,11 +23,12 @@ pub enum QueueCommand {
 
 pub async fn queue(command: QueueCommand) -> Result<()> {
     let QueueCommand::Info { name, account, client: args } = command;
-    let request = GetQueueRequest { account: account.clone(), queue: name.clone() };
+
     let info =
-        args.explain(QueueServiceClient::new(args.connect().await?).get_queue(request).await);
+        args.client(&account)?.queue(&name).info().await.map_err(|error| args.explain(error));
     let info =
         info.with_context(|| format!("cannot show queue {name:?} of account {account:?}"))?;
+    let oldest_age = info.oldest_age.and_then(|age| Duration::try_from(age).ok());
     if args.json {
         return print_json(&json!({
             "name": name,
@@ -38,15 +37,14 @@ pub async fn queue(command: QueueCommand) -> Result<()> {
             "leased": info.leased,
             "delayed": info.delayed,
             "bytes": info.bytes,
-            "oldest_age_ms": info.oldest_age_ms,
+            "oldest_age_ms": oldest_age.map(|age| age.as_millis()),
             "metadata": info.metadata,
             "partition": info.partition,
             "leader": info.leader,
             "replicas": info.replicas,
         }));
     }
-    let oldest =
-        info.oldest_age_ms.map_or("none".into(), |age| format!("{:?}", Duration::from_millis(age)));
+    let oldest = oldest_age.map_or("none".into(), |age| format!("{age:?}"));
     let facts = [
         ("Ready", info.ready.to_string()),
         ("Leased", info.leased.to_string()),

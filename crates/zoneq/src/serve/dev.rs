@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::{join_all, select_all};
+use zoneq_client::{DEVELOPMENT_ACCOUNT, DEVELOPMENT_KEY};
 use zoneq_peer::Address;
 use zoneq_proto::catalog::Redundancy;
 use zoneq_router::{NewAccount, Principal};
@@ -19,10 +20,6 @@ use super::front::{Front, FrontArgs};
 use super::member::{Member, bind, open_disk};
 use crate::runtime::{ProcessArgs, termination};
 
-/// The key that Azure's clients use for `UseDevelopmentStorage=true`. It is public.
-pub const DEVELOPMENT_KEY: &str =
-    "Eby8vdM02xNOcqFlqUwJPLlmEtlCDXJ1OUzFT50uSRZ6IFsuFq2UVErCz4I6tq/K1SZFPTOtr/KBHBeksoGMGw==";
-pub const DEVELOPMENT_ACCOUNT: &str = "devstoreaccount1";
 const ZONES: [&str; 3] = ["a", "b", "c"];
 const LOG_BYTES: u64 = 64 << 20;
 
@@ -67,7 +64,7 @@ pub async fn dev(args: DevArgs) -> Result<()> {
     let mut members = ZONES.map(|_| Member::new(&secret, seeds.clone()));
     // With no configuration, the command line offers this key as the administrator's token.
     let token = listen.is_loopback().then_some(DEVELOPMENT_KEY);
-    let front = Front::start(&args.front, &secret, &members[0], None, token)?;
+    let front = Front::start(&args.front, &secret, &members[0], None, token).await?;
     for ((member, (disk, listener)), address) in members.iter_mut().zip(stores).zip(&seeds) {
         member.host(disk, listener, address);
     }
@@ -109,7 +106,7 @@ async fn prepare(front: &Front, listen: IpAddr) -> Result<String> {
         IpAddr::V4(ip) => ip.to_string(),
         IpAddr::V6(ip) => format!("[{ip}]"),
     };
-    Ok(front.grpc.rest.connection_string(&host, DEVELOPMENT_ACCOUNT, &key))
+    Ok(front.rest.connection_string(&host, DEVELOPMENT_ACCOUNT, &key))
 }
 
 fn kept_secret(data: &Path) -> Result<ClusterSecret> {

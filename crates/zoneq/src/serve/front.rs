@@ -25,7 +25,7 @@ pub struct FrontArgs {
     /// The port for Azure Queue clients. Some of them recognize path-style URLs only on the default
     #[arg(long, value_name = "PORT", default_value_t = 10001)]
     rest_port: u16,
-    /// The port for gRPC and this command line
+    /// The port for gRPC, JSON and this command line
     #[arg(long, value_name = "PORT", default_value_t = GRPC_PORT)]
     grpc_port: u16,
     /// Serve clients without TLS on an address that is not loopback
@@ -48,14 +48,14 @@ fn origin(text: &str) -> Result<Uri> {
 
 pub struct Front {
     pub router: Arc<Router>,
-    pub grpc: Arc<zoneq_grpc::Service>,
+    pub rest: Arc<RestEndpoint>,
     listeners: TaskTracker,
     stop: CancellationToken,
 }
 
 impl Front {
     /// `own_host` is one more name for the certificate, and `extra_token` one more for the administrator.
-    pub fn start(
+    pub async fn start(
         args: &FrontArgs,
         secret: &ClusterSecret,
         member: &Member,
@@ -87,30 +87,35 @@ impl Front {
             scheme,
             stop: stop.clone(),
         });
-        let grpc = Arc::new(zoneq_grpc::Service {
+        let endpoint = Arc::new(RestEndpoint { public_url, scheme, port: rest_address.port() });
+        let grpc = zoneq_grpc::Service::new(zoneq_grpc::Api {
             router: router.clone(),
             admin_tokens: extra_token
                 .map(String::from)
                 .into_iter()
                 .chain([secret.admin_token()])
                 .collect(),
-            rest: RestEndpoint { public_url, scheme, port: rest_address.port() },
+            rest: endpoint.clone(),
             stop: stop.clone(),
-        });
-        let speaking = |protocol: &str| {
+        })
+        .await;
+        let speaking = |protocols: &[&str]| {
             let mut tls = tls.clone()?;
-            tls.alpn_protocols = vec![protocol.into()];
+            tls.alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
             Some(tls)
         };
-        let (listeners, served) = (TaskTracker::new(), grpc.clone());
+        let listeners = TaskTracker::new();
         listeners.spawn(
-            rest_listener.run(speaking("http/1.1"), stop.clone(), move |io| rest.clone().serve(io)),
+            rest_listener
+                .run(speaking(&["http/1.1"]), stop.clone(), move |io| rest.clone().serve(io)),
         );
-        listeners.spawn(
-            grpc_listener.run(speaking("h2"), stop.clone(), move |io| served.clone().serve(io)),
-        );
+        listeners.spawn(grpc_listener.run(
+            speaking(&["h2", "http/1.1"]),
+            stop.clone(),
+            move |io| grpc.clone().serve(io),
+        ));
         listeners.close();
-        Ok(Self { router, grpc, listeners, stop })
+        Ok(Self { router, rest: endpoint, listeners, stop })
     }
 
     /// Stops taking requests, and waits for those that have begun.

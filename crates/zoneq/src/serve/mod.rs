@@ -16,7 +16,7 @@ use self::front::{Front, FrontArgs};
 use self::member::{Member, bind, open_disk};
 use crate::runtime::{ProcessArgs, termination};
 
-pub use dev::{DEVELOPMENT_ACCOUNT, DEVELOPMENT_KEY, DevArgs, dev};
+pub use dev::{DevArgs, dev};
 pub use front::GRPC_PORT;
 
 /// A smaller log would be cut back all the time.
@@ -102,7 +102,7 @@ pub async fn node(args: NodeArgs) -> Result<()> {
         tracing::info!("waiting to join a cluster; if it is a new one, run `zoneq cluster init`");
     }
     let mut member = Member::new(&secret, seeds);
-    let front = Front::start(&args.front, &secret, &member, Some(&address.host), None)?;
+    let front = Front::start(&args.front, &secret, &member, Some(&address.host), None).await?;
     member.host(disk, listener, &address);
     run(member, front, terminated).await
 }
@@ -111,7 +111,7 @@ pub async fn router(args: RouterArgs) -> Result<()> {
     let terminated = termination()?;
     let secret = ClusterSecret::read(&args.secret_file)?;
     let member = Member::new(&secret, args.join);
-    let front = Front::start(&args.front, &secret, &member, None, None)?;
+    let front = Front::start(&args.front, &secret, &member, None, None).await?;
     run(member, front, terminated).await
 }
 
