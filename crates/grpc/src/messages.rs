@@ -71,7 +71,7 @@ impl MessageService for Api {
             let mut messages = None;
             if until > Instant::now() {
                 let give_up = async { _ = self.stop.run_until_cancelled(sleep_until(until)).await };
-                messages = queue.receive_when_ready(|| wanted, give_up).await?;
+                messages = queue.clone().wait().receive(|| wanted, give_up).await?;
             }
             // Only this can say for certain that the queue is empty.
             let messages = match messages {

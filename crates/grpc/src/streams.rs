@@ -7,13 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, ready};
 
 use futures::stream::{self, BoxStream, FuturesOrdered};
-use futures::{FutureExt, StreamExt, TryFutureExt};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use prost::Message as _;
 use tonic::{Status, Streaming};
+use zoneq_proto::queue::{Message, Receive};
 use zoneq_proto::v1::{
     StreamReceiveRequest, StreamReceiveResponse, StreamSendRequest, StreamSendResponse,
 };
-use zoneq_router::{Error, Queue};
+use zoneq_router::{Error, Queue, Waiting};
 
 use crate::caller::Caller;
 use crate::refusal::Refusal;
@@ -22,6 +23,11 @@ use crate::{Api, convert};
 /// While a stream has this much unanswered, its further requests are left unread.
 const WINDOW_BYTES: usize = 16 << 20;
 const WINDOW_BATCHES: usize = 4096;
+
+/// A stream receives this much at a time, so that large messages keep up with their senders.
+const TAKE_BYTES: u32 = 8 << 20;
+/// A response ends with the message that reaches this size.
+const RESPONSE_BYTES: usize = 256 << 10;
 
 type Responses<T> = BoxStream<'static, Result<T, Status>>;
 
@@ -139,7 +145,7 @@ impl Demand {
 
 struct Consumer {
     api: Api,
-    queue: Queue,
+    queue: Waiting,
     demand: Demand,
     lease_ms: u64,
     /// Atomic only because one future of this task reads it while another raises it.
@@ -159,16 +165,42 @@ pub fn receive(
         };
         let lease_ms = convert::lease_ms(first.lease).map_err(Refusal::from)?;
         let demand = Demand { requests: Some(requests), is_stopped: first.stop };
-        let consumer = Consumer { api, queue, demand, lease_ms, credit: first.credit.into() };
-        let next =
-            async |mut consumer: Consumer| Ok(consumer.next().await?.map(|next| (next, consumer)));
-        Ok::<_, Status>(stream::try_unfold(consumer, next).boxed())
+        let consumer = Consumer {
+            api,
+            queue: queue.subscribe(),
+            demand,
+            lease_ms,
+            credit: first.credit.into(),
+        };
+        let next = async |mut consumer: Consumer| {
+            Ok::<_, Status>(consumer.next().await?.map(|next| (next, consumer)))
+        };
+        Ok::<_, Status>(
+            stream::try_unfold(consumer, next)
+                .map_ok(|taken| stream::iter(responses(taken)).map(Ok))
+                .try_flatten()
+                .boxed(),
+        )
     };
     opening.try_flatten_stream().boxed()
 }
 
+fn responses(taken: Vec<Message>) -> impl Iterator<Item = StreamReceiveResponse> {
+    let mut rest = taken.into_iter();
+    std::iter::from_fn(move || {
+        let (mut messages, mut bytes) = (Vec::new(), 0);
+        while bytes < RESPONSE_BYTES
+            && let Some(message) = rest.next()
+        {
+            bytes += message.body.len();
+            messages.push(convert::received(message));
+        }
+        (!messages.is_empty()).then_some(StreamReceiveResponse { messages })
+    })
+}
+
 impl Consumer {
-    async fn next(&mut self) -> Result<Option<StreamReceiveResponse>, Refusal> {
+    async fn next(&mut self) -> Result<Option<Vec<Message>>, Refusal> {
         let Self { api, queue, demand, lease_ms, credit } = self;
         let credit = &*credit;
         loop {
@@ -190,15 +222,14 @@ impl Consumer {
                     demand.read(credit).await;
                 }
             };
-            let wanted = || convert::wanted(credit.load(Relaxed), *lease_ms);
-            match queue
-                .receive_when_ready(wanted, api.stop.run_until_cancelled(stopped).map(drop))
-                .await
-            {
+            let wanted = || Receive {
+                max_bytes: TAKE_BYTES,
+                ..convert::wanted(credit.load(Relaxed), *lease_ms)
+            };
+            match queue.receive(wanted, api.stop.run_until_cancelled(stopped).map(drop)).await {
                 Ok(Some(messages)) => {
                     credit.fetch_sub(messages.len() as u32, Relaxed);
-                    let messages = messages.into_iter().map(convert::received).collect();
-                    return Ok(Some(StreamReceiveResponse { messages }));
+                    return Ok(Some(messages));
                 }
                 // Each of these errors has taken its time already, and the stream outlasts an outage.
                 Ok(None) | Err(Error::Unavailable | Error::Unknown) => {}

@@ -5,6 +5,7 @@
 mod account;
 mod admin;
 mod error;
+mod line;
 mod listing;
 mod partition;
 mod queue;
@@ -16,4 +17,5 @@ pub use account::{Account, Whereabouts};
 pub use admin::{Admin, NewAccount, NodeStatus};
 pub use error::Error;
 pub use queue::Queue;
+pub use receiving::Waiting;
 pub use router::{Principal, Router};

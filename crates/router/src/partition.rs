@@ -13,7 +13,7 @@ use zoneq_proto::queue::command::Action;
 use zoneq_proto::queue::{Answer, Command, Query, answer, outcome, query};
 
 use crate::Error;
-use crate::receiving::Receivers;
+use crate::line::Receivers;
 use crate::router::deadline;
 use crate::session::{Job, Session};
 

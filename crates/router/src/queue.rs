@@ -12,6 +12,7 @@ use crate::partition::Partition;
 use crate::router::deadline;
 
 /// A queue's name and partition, for a caller who may use it. The queue itself may not exist.
+#[derive(Clone)]
 pub struct Queue {
     pub(crate) name: QueueName,
     pub(crate) partition: Arc<Partition>,
@@ -46,7 +47,11 @@ impl Queue {
         &self,
         messages: Vec<NewMessage>,
     ) -> impl Future<Output = Result<Vec<Message>, Error>> + use<> {
+        let is_ready = messages.iter().any(|message| message.delay_ms == 0);
         let outcome = self.command(Action::Send(Send { messages }));
+        if is_ready {
+            self.partition.receivers.note_send(self.name.as_str());
+        }
         async { Ok(expected!(outcome::Kind::Sent, outcome.await?)?.messages) }
     }
 
@@ -82,7 +87,7 @@ impl Queue {
         self.partition.command(self.name.as_str(), action)
     }
 
-    async fn query(&self, kind: query::Kind) -> Result<answer::Kind, Error> {
+    pub(crate) async fn query(&self, kind: query::Kind) -> Result<answer::Kind, Error> {
         self.partition.query(self.name.as_str(), kind, deadline()).await
     }
 }

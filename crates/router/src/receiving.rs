@@ -1,76 +1,34 @@
 //! Receives, with or without waiting. Neither writes anything while the queue is empty.
 
-use std::collections::{HashMap, HashSet};
 use std::pin::pin;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio_util::task::AbortOnDropHandle;
 use zoneq_proto::queue::command::Action;
 use zoneq_proto::queue::{Message, Messages, Probe, Receive, answer, outcome, query};
 
+use crate::line::Line;
 use crate::queue::expected;
-use crate::router::deadline;
 use crate::{Error, Queue};
 
 /// How long a leader holds a probe. Asking again checks that it still leads.
 const PROBE_WAIT_MS: u32 = 10_000;
 
-/// What a router knows of the receivers of one partition's queues.
-#[derive(Default)]
-pub struct Receivers {
-    /// Queues that had messages left after the last receive.
-    stocked: Mutex<HashSet<String>>,
-    lines: Mutex<HashMap<String, Arc<Line>>>,
-}
-
-/// The receivers that are waiting for one queue. One at a time asks, so that a single message does
-/// not wake them all. Each receive that leaves messages behind lets one more ask.
-struct Line {
-    turns: Semaphore,
-    extra_turns: Mutex<usize>,
-}
-
-struct PlaceInLine<'a> {
-    receivers: &'a Receivers,
-    queue: &'a str,
-    line: Arc<Line>,
-}
-
-impl Receivers {
-    fn join_line<'a>(&'a self, queue: &'a str) -> PlaceInLine<'a> {
-        let new = || Arc::new(Line { turns: Semaphore::new(1), extra_turns: Mutex::new(0) });
-        let line = self.lines.lock().entry(queue.into()).or_insert_with(new).clone();
-        PlaceInLine { receivers: self, queue, line }
-    }
-
-    fn is_stocked(&self, queue: &str) -> bool {
-        self.stocked.lock().contains(queue)
-    }
-
-    fn note_stock(&self, queue: &str, has_more: bool) {
-        let mut stocked = self.stocked.lock();
-        if !has_more {
-            stocked.remove(queue);
-        } else if !stocked.contains(queue) {
-            stocked.insert(queue.into());
-        }
-    }
-}
-
-impl Drop for PlaceInLine<'_> {
-    fn drop(&mut self) {
-        let mut lines = self.receivers.lines.lock();
-        let is_last = Arc::strong_count(&self.line) == 2;
-        if is_last {
-            lines.remove(self.queue);
-        }
-    }
+/// A receiver that waits for messages.
+pub struct Waiting {
+    queue: Queue,
+    /// None only while it is being dropped.
+    line: Option<Arc<Line>>,
+    /// It is kept from one wait to the next, since the leader holds it either way.
+    probe: Option<BoxFuture<'static, Result<bool, Error>>>,
+    follows_sends: bool,
 }
 
 impl Queue {
     pub async fn receive(&self, wanted: Receive) -> Result<Vec<Message>, Error> {
-        while self.is_worth_receiving(0).await? {
+        while self.is_stocked() || self.probe(0).await? {
             let taken = self.take(wanted).await?;
             if !taken.messages.is_empty() || !taken.more {
                 return Ok(taken.messages);
@@ -79,51 +37,26 @@ impl Queue {
         Ok(Vec::new())
     }
 
-    /// Waits for messages, and returns `None` if `give_up` comes first. That never interrupts a
-    /// receive, so no message is left leased to nobody.
-    pub async fn receive_when_ready(
-        &self,
-        wanted: impl Fn() -> Receive,
-        give_up: impl Future<Output = ()>,
-    ) -> Result<Option<Vec<Message>>, Error> {
-        let place = self.partition.receivers.join_line(self.name.as_str());
-        let Line { turns, extra_turns } = &*place.line;
-        let mut give_up = pin!(give_up);
-        loop {
-            let waiting = async {
-                let turn = turns.acquire().await.expect("it is never closed");
-                while !self.is_worth_receiving(PROBE_WAIT_MS).await? {}
-                Ok::<_, Error>(turn)
-            };
-            let turn = tokio::select! {
-                biased;
-                turn = waiting => turn?,
-                () = &mut give_up => return Ok(None),
-            };
-            let taken = self.take(wanted()).await?;
-            let mut extra_turns = extra_turns.lock();
-            if taken.more && turns.available_permits() == 0 {
-                *extra_turns += 1;
-                turns.add_permits(1);
-            } else if !taken.more && *extra_turns > 0 {
-                *extra_turns -= 1;
-                turn.forget();
-            }
-            if !taken.messages.is_empty() {
-                return Ok(Some(taken.messages));
-            }
-        }
+    /// For a single wait.
+    pub fn wait(self) -> Waiting {
+        let line = Some(self.partition.receivers.join_line(self.name.as_str()));
+        Waiting { queue: self, line, probe: None, follows_sends: false }
     }
 
-    async fn is_worth_receiving(&self, wait_ms: u32) -> Result<bool, Error> {
-        if self.partition.receivers.is_stocked(self.name.as_str()) {
-            return Ok(true);
-        }
-        let probe = query::Kind::Probe(Probe { wait_ms });
-        expected!(
-            answer::Kind::HasReady,
-            self.partition.query(self.name.as_str(), probe, deadline()).await?
-        )
+    /// For many waits. When this router passes on a send, the receive goes right behind it, in the
+    /// same entry. That leaves a probe unanswered, which is why a single wait does not do so.
+    pub fn subscribe(self) -> Waiting {
+        let mut waiting = self.wait();
+        waiting.follows_sends = true;
+        waiting
+    }
+
+    fn is_stocked(&self) -> bool {
+        self.partition.receivers.is_stocked(self.name.as_str())
+    }
+
+    async fn probe(&self, wait_ms: u32) -> Result<bool, Error> {
+        expected!(answer::Kind::HasReady, self.query(query::Kind::Probe(Probe { wait_ms })).await?)
     }
 
     async fn take(&self, wanted: Receive) -> Result<Messages, Error> {
@@ -131,5 +64,61 @@ impl Queue {
         let more = matches!(&result, Ok(outcome::Kind::Received(taken)) if taken.more);
         self.partition.receivers.note_stock(self.name.as_str(), more);
         expected!(outcome::Kind::Received, result?)
+    }
+}
+
+impl Waiting {
+    /// Waits for messages, and returns `None` if `give_up` comes first. That never interrupts a
+    /// receive, so no message is left leased to nobody.
+    pub async fn receive(
+        &mut self,
+        wanted: impl Fn() -> Receive,
+        give_up: impl Future<Output = ()>,
+    ) -> Result<Option<Vec<Message>>, Error> {
+        let Self { queue, line, probe, follows_sends } = self;
+        let (line, mut give_up) = (line.as_ref().expect("it has not been dropped"), pin!(give_up));
+        loop {
+            let waiting = async {
+                let turn = line.turn().await;
+                while !queue.is_stocked() {
+                    let start = || {
+                        let queue = queue.clone();
+                        // In a task, since a probe that is left unpolled could hold up others' search for a leader.
+                        let task = AbortOnDropHandle::new(tokio::spawn(async move {
+                            queue.probe(PROBE_WAIT_MS).await
+                        }));
+                        task.map(|ended| ended.unwrap_or(Err(Error::Unavailable))).boxed()
+                    };
+                    let is_ready = tokio::select! {
+                        biased;
+                        is_ready = probe.get_or_insert_with(start) => is_ready,
+                        () = line.sent.notified(), if *follows_sends => break,
+                    };
+                    *probe = None;
+                    if is_ready? {
+                        break;
+                    }
+                }
+                Ok::<_, Error>(turn)
+            };
+            let turn = tokio::select! {
+                biased;
+                turn = waiting => turn?,
+                () = &mut give_up => return Ok(None),
+            };
+            let taken = queue.take(wanted()).await?;
+            line.end_turn(turn, taken.more);
+            if !taken.messages.is_empty() {
+                return Ok(Some(taken.messages));
+            }
+        }
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        if let Some(line) = self.line.take() {
+            self.queue.partition.receivers.leave_line(self.queue.name.as_str(), line);
+        }
     }
 }

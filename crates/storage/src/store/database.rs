@@ -59,6 +59,10 @@ impl Database {
         options.create_if_missing(is_new);
         options.set_block_based_table_factory(&blocks);
         options.set_compression_type(DBCompressionType::None);
+        // Large bodies go to files of their own, which compaction does not write again.
+        options.set_enable_blob_files(true);
+        options.set_min_blob_size(4096);
+        options.set_enable_blob_gc(true);
         options.set_max_open_files(512);
         options.set_log_level(LogLevel::Warn);
         options.set_keep_log_file_num(2);
