@@ -5,9 +5,10 @@ export ZONEQ_REFERENCE ?= $(abspath ../shared)
 
 CARGO := scripts/cargo
 PYTHON := target/python/tests/bin
+STUBS := examples/python/zoneq/.ready
 AZURE_CLI := target/python/azure-cli/bin
 
-.PHONY: run build test lint setup
+.PHONY: run build test bench lint setup
 
 ## Starts a three-zone cluster in one process. ARGS go to `zoneq dev`.
 run: build
@@ -17,17 +18,22 @@ run: build
 build: setup
 	@$(CARGO) build --release --locked
 
-test: build $(PYTHON)/.ready $(AZURE_CLI)/.ready
+test: build $(STUBS) $(AZURE_CLI)/.ready
 	$(CARGO) test --locked -- $(if $(wildcard $(ZONEQ_REFERENCE)/signing-vectors.json),--include-ignored)
 	$(PYTHON)/pytest cluster-tests
 
-lint: setup $(PYTHON)/.ready
+## Measures zoneq, RabbitMQ and NATS in one run, and rewrites the figures in docs/performance.md.
+bench: build
+	python3 bench/compare.py $(ARGS)
+
+lint: setup $(STUBS)
 	@scripts/system-packages shellcheck
 	cargo fmt --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	$(PYTHON)/ruff check
 	$(PYTHON)/ruff format --check
-	shellcheck scripts/* .ci/run
+	$(PYTHON)/mypy
+	shellcheck scripts/* bench/peers .ci/run
 
 setup:
 	@scripts/system-packages g++ libclang-dev libsnappy-dev liblz4-dev libzstd-dev zlib1g-dev
@@ -38,4 +44,9 @@ target/python/%/bin/.ready: cluster-tests/requirements/%.txt
 	@scripts/system-packages python3-venv
 	python3 -m venv --clear target/python/$*
 	$(@D)/pip install --quiet --disable-pip-version-check --no-compile --requirement $<
+	@touch $@
+
+$(STUBS): $(PYTHON)/.ready $(wildcard proto/zoneq/v1/*.proto)
+	$(PYTHON)/python -m grpc_tools.protoc -I proto proto/zoneq/v1/*.proto \
+		$(addsuffix _out=examples/python,--python --pyi --grpc_python)
 	@touch $@
