@@ -12,6 +12,7 @@ import urllib.request
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
+import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
@@ -255,6 +256,21 @@ def test_a_consumer_that_vanishes_holds_only_its_credit_until_the_lease_ends(sce
     assert [(it.body, it.deliveries) for it in taken] == [(b"free", 1), (b"held", 2)]
 
 
+def test_a_consumer_that_stops_reading_does_not_hold_up_the_others(scene, api):
+    stalled = Api(scene.router, scene.token, api.queue)
+    small_window = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024)]
+    stalled.channel = grpc.insecure_channel(f"{scene.router.address}:10010", small_window)
+    stream = stalled.StreamReceive(credit=100_000, lease=600 * SECOND)
+    api.send(b"first")
+    stream.read(1)
+    for _ in range(600):
+        api.send(b"x" * 16_000)
+    ready, leased, _ = api.counts()
+    assert ready > 0, f"the stalled consumer was given all {leased}"
+    other = api.StreamReceive(credit=ready)
+    assert len(other.read(ready)) == ready
+
+
 def test_streams_go_on_when_the_leader_changes(start_cluster):
     scene = scene_in(start_cluster())
     api = new_queue(scene)
@@ -285,6 +301,24 @@ def test_streams_go_on_when_the_leader_changes(start_cluster):
     scene.router.process.terminate()
     assert failure(receiving.read, 1) == ("UNAVAILABLE", "STOPPING")
     assert not waiting.result(5).messages
+
+
+def test_receivers_of_many_queues_are_woken_promptly_after_an_election(start_cluster):
+    cluster = start_cluster()
+    router = cluster.router().wait_until_listening()
+    token = token_of(cluster.account("shop", "--partitions", "1"))
+    queues = [Api(router, token, f"queue-{number}") for number in range(5)]
+    waiting = []
+    for api in queues:
+        api.CreateQueue()
+        waiting.append(api.in_background("ReceiveMessages", wait=30 * SECOND))
+    time.sleep(0.3)
+    leader = cluster.leader_of("queue-0")
+    leader.kill()
+    survivor = next(node for node in cluster.nodes if node is not leader)
+    for api, receiving in zip(queues, waiting, strict=True):
+        Api(survivor, token, api.queue).send(b"x")
+        assert bodies(receiving.result(4).messages) == [b"x"]
 
 
 def test_both_apis_see_the_same_queues(scene, api):

@@ -18,6 +18,9 @@ pub struct Report {
     pub confirm_p99_ms: f64,
     pub confirm_max_ms: f64,
     pub max_confirm_gap_ms: f64,
+    /// From sending a message to receiving it.
+    pub delivery_p50_ms: f64,
+    pub delivery_p99_ms: f64,
     /// Confirmed, and never received.
     pub lost: usize,
     pub damaged: usize,
@@ -69,6 +72,11 @@ impl fmt::Display for Report {
             ..
         } = self;
         writeln!(f, "Confirm  p50 {p50:.2} ms, p90 {p90:.2} ms, p99 {p99:.2} ms, max {max:.2} ms")?;
+        writeln!(
+            f,
+            "Deliver  p50 {:.2} ms, p99 {:.2} ms",
+            self.delivery_p50_ms, self.delivery_p99_ms
+        )?;
         write!(
             f,
             "Checks   {lost} lost, {damaged} damaged, {duplicates} duplicates, {failed_sends} failed sends"

@@ -100,7 +100,8 @@ impl Builder {
                 .http2_keep_alive_interval(KEEP_ALIVE)
                 .keep_alive_timeout(KEEP_ALIVE)
                 .initial_stream_window_size(WINDOW_BYTES)
-                .initial_connection_window_size(2 * WINDOW_BYTES)
+                // So that streams which are not being read can never block the other calls.
+                .initial_connection_window_size(i32::MAX as u32)
                 .max_frame_size(1 << 20)
                 .connect_lazy();
             Ok(InterceptedService::new(channel, Authorization(header.clone())))
@@ -182,6 +183,12 @@ impl Client {
         }
     }
 
+    /// Makes later calls go to the next endpoint.
+    pub(crate) fn move_on(&self) {
+        let Shared { connections, current, .. } = &*self.0;
+        current.store((current.load(Relaxed) + 1) % connections.len(), Relaxed);
+    }
+
     /// Makes any call of [`crate::v1`], trying the endpoints in turn while none can take it.
     pub async fn call<R: Clone, T, F: Future<Output = Result<Response<T>, Status>>>(
         &self,
@@ -209,7 +216,7 @@ impl Client {
             if is_unknown && repeat == Repeat::Harmless {
                 in_doubt = Some(error.clone());
             } else if !error.is_passing() {
-                return Err(error);
+                return Err(in_doubt.unwrap_or(error));
             }
             if started.elapsed() + pause > *patience {
                 return Err(in_doubt.unwrap_or(error));

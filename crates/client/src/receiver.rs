@@ -57,6 +57,7 @@ impl Receiver {
             if let Some(lasting) = ended.filter(|error| !error.is_passing()) {
                 return Err(lasting);
             }
+            self.queue.client.move_on();
             sleep(REOPEN_PAUSE).await;
         }
     }

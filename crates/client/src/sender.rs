@@ -110,7 +110,7 @@ async fn run(queue: Queue, mut jobs: Jobs) {
             unanswered.push_back(Batch::gather(first, &mut jobs));
         }
         match converse(&queue, &mut jobs, &mut unanswered).await {
-            Ok(()) => return,
+            Ok(()) => {}
             // The server has said that it stored none of them, so they go to the next one.
             Err(error) if error.reason() == "STOPPING" => {}
             Err(error) => unanswered.drain(..).for_each(|batch| batch.fail(&error)),
@@ -118,7 +118,8 @@ async fn run(queue: Queue, mut jobs: Jobs) {
     }
 }
 
-/// Opens a stream, and uses it until it breaks or there is nothing more to send.
+/// Opens a stream, and uses it until it breaks, its server proves to be cut off from the cluster, or
+/// there is nothing more to send.
 async fn converse(
     queue: &Queue,
     jobs: &mut Jobs,
@@ -146,7 +147,14 @@ async fn converse(
                 let ended = || Error::Unknown("the server ended the stream".into());
                 let (response, batch) = response?.and_then(|it| Some((it, unanswered.pop_front()?))).ok_or_else(ended)?;
                 match response.failure {
-                    Some(failure) => batch.fail(&failure.into()),
+                    Some(failure) => {
+                        let error = Error::from(failure);
+                        if is_open && matches!(error.reason(), "NO_LEADER" | "") {
+                            is_open = false;
+                            queue.client.move_on();
+                        }
+                        batch.fail(&error);
+                    }
                     None => batch.waiters.into_iter().zip(response.ids).for_each(|(waiter, id)| _ = waiter.done.send(Ok(id))),
                 }
             }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use zoneq_peer::{CallError, Health, Lane, Link};
 use zoneq_proto::peer::{GroupRequest, GroupResponse, answer, call, group_request, group_response};
-use zoneq_proto::queue::{Query, query};
+use zoneq_proto::queue::{Probe, Query, query};
 use zoneq_proto::raft::Address;
 
 use crate::Directory;
@@ -66,20 +66,24 @@ impl Route {
     }
 }
 
+fn probe_in(request: &mut group_request::Kind) -> Option<&mut Probe> {
+    match request {
+        group_request::Kind::Query(Query { kind: Some(query::Kind::Probe(probe)), .. }) => {
+            Some(probe)
+        }
+        _ => None,
+    }
+}
+
 impl Directory {
     /// Makes one attempt. It sends at once, so attempts reach a replica in the order they are made.
     pub fn attempt<'a>(
         &'a self,
         route: &'a Route,
-        request: group_request::Kind,
+        mut request: group_request::Kind,
         deadline: Instant,
     ) -> impl Future<Output = Result<group_response::Kind, Miss>> + use<'a> {
-        let patience = match &request {
-            group_request::Kind::Query(Query { kind: Some(query::Kind::Probe(probe)), .. }) => {
-                probe.wait_ms
-            }
-            _ => 0,
-        };
+        let patience = probe_in(&mut request).map_or(0, |probe| probe.wait_ms);
         let known = route.target.lock().clone();
         let sent =
             known.or_else(|| self.retarget(route, None, None)).map(|Target { address, link }| {
@@ -107,7 +111,7 @@ impl Directory {
     pub async fn ask(
         &self,
         route: &Route,
-        request: group_request::Kind,
+        mut request: group_request::Kind,
         deadline: Instant,
     ) -> Result<group_response::Kind, Miss> {
         let (mut backoff, mut misses) = (Backoff::default(), Miss::default());
@@ -116,6 +120,10 @@ impl Directory {
             match self.attempt(route, request.clone(), deadline).await {
                 Ok(answer) => return Ok(answer),
                 Err(miss) => misses.may_apply |= miss.may_apply,
+            }
+            // Others may be waiting for this search to end, so the leader must not hold its answer.
+            if let Some(probe) = probe_in(&mut request) {
+                probe.wait_ms = 0;
             }
             searching = searching.or_else(|| route.searching.try_lock().ok());
             if searching.is_none() {

@@ -6,7 +6,7 @@ use prost::Message as _;
 use tokio::time::{Instant, sleep_until};
 use tonic::{Request, Response, Status, Streaming};
 use uuid::Uuid;
-use zoneq_proto::limits::{self, DEFAULT_LEASE_MS, Violation};
+use zoneq_proto::limits::{self, DEFAULT_LEASE_MS, MAX_BATCH, Violation};
 use zoneq_proto::queue::{Body, Browse, Change, Intent};
 use zoneq_proto::v1::message_service_server::MessageService;
 use zoneq_proto::v1::{
@@ -71,7 +71,7 @@ impl MessageService for Api {
             let mut messages = None;
             if until > Instant::now() {
                 let give_up = async { _ = self.stop.run_until_cancelled(sleep_until(until)).await };
-                messages = queue.clone().wait().receive(|| wanted, give_up).await?;
+                messages = queue.clone().wait(until).receive(|| wanted, give_up).await?;
             }
             // Only this can say for certain that the queue is empty.
             let messages = match messages {
@@ -167,7 +167,11 @@ impl MessageService for Api {
                     .parse()
                     .or(Err(Violation("page_token", "must come from an earlier page")))?,
             };
-            let max_messages = if asked.page_size == 0 { DEFAULT_PAGE } else { asked.page_size };
+            let max_messages = if asked.page_size == 0 {
+                DEFAULT_PAGE
+            } else {
+                asked.page_size.min(MAX_BATCH as u32)
+            };
             let wanted = Browse { from_sequence, max_messages, max_bytes: convert::RESPONSE_BYTES };
             let page =
                 self.queue(&caller, &asked.account, &asked.queue).await?.browse(wanted).await?;

@@ -9,12 +9,13 @@ use std::task::{Poll, ready};
 use futures::stream::{self, BoxStream, FuturesOrdered};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use prost::Message as _;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::{Status, Streaming};
 use zoneq_proto::queue::{Message, Receive};
 use zoneq_proto::v1::{
     StreamReceiveRequest, StreamReceiveResponse, StreamSendRequest, StreamSendResponse,
 };
-use zoneq_router::{Error, Queue, Waiting};
+use zoneq_router::{Queue, Waiting};
 
 use crate::caller::Caller;
 use crate::refusal::Refusal;
@@ -24,10 +25,12 @@ use crate::{Api, convert};
 const WINDOW_BYTES: usize = 16 << 20;
 const WINDOW_BATCHES: usize = 4096;
 
-/// A stream receives this much at a time, so that large messages keep up with their senders.
-const TAKE_BYTES: u32 = 8 << 20;
+/// A stream receives this much at a time, so that it keeps up with a sender's whole window.
+const TAKE_BYTES: u32 = WINDOW_BYTES as u32;
 /// A response ends with the message that reaches this size.
 const RESPONSE_BYTES: usize = 256 << 10;
+/// What a message takes besides its body. It also keeps a response within the limit on receipts.
+const MESSAGE_BYTES: usize = 128;
 
 type Responses<T> = BoxStream<'static, Result<T, Status>>;
 
@@ -97,7 +100,7 @@ fn pipeline<F: Future<Output = Result<Vec<String>, Refusal>> + Send + 'static>(
         {
             match next {
                 Some(Ok(request)) => {
-                    let bytes = request.encoded_len();
+                    let bytes = request.encoded_len() + request.messages.len() * MESSAGE_BYTES;
                     running_bytes += bytes;
                     running.push_back(start(request).map(move |result| (bytes, result)));
                 }
@@ -172,8 +175,12 @@ pub fn receive(
             lease_ms,
             credit: first.credit.into(),
         };
+        // In a task, since hyper stops polling a stream whose reader has stalled, and a receive that
+        // was left half done would hold up the queue's other receivers.
         let next = async |mut consumer: Consumer| {
-            Ok::<_, Status>(consumer.next().await?.map(|next| (next, consumer)))
+            let taking =
+                async move { Ok::<_, Status>(consumer.next().await?.map(|next| (next, consumer))) };
+            AbortOnDropHandle::new(tokio::spawn(taking)).await.unwrap_or(Ok(None))
         };
         Ok::<_, Status>(
             stream::try_unfold(consumer, next)
@@ -192,7 +199,7 @@ fn responses(taken: Vec<Message>) -> impl Iterator<Item = StreamReceiveResponse>
         while bytes < RESPONSE_BYTES
             && let Some(message) = rest.next()
         {
-            bytes += message.body.len();
+            bytes += MESSAGE_BYTES + message.body.len();
             messages.push(convert::received(message));
         }
         (!messages.is_empty()).then_some(StreamReceiveResponse { messages })
@@ -223,16 +230,16 @@ impl Consumer {
                 }
             };
             let wanted = || Receive {
+                max_messages: credit.load(Relaxed),
                 max_bytes: TAKE_BYTES,
-                ..convert::wanted(credit.load(Relaxed), *lease_ms)
+                lease_ms: *lease_ms,
             };
             match queue.receive(wanted, api.stop.run_until_cancelled(stopped).map(drop)).await {
                 Ok(Some(messages)) => {
                     credit.fetch_sub(messages.len() as u32, Relaxed);
                     return Ok(Some(messages));
                 }
-                // Each of these errors has taken its time already, and the stream outlasts an outage.
-                Ok(None) | Err(Error::Unavailable | Error::Unknown) => {}
+                Ok(None) => {}
                 Err(error) => return Err(error.into()),
             }
         }

@@ -18,8 +18,9 @@ use crate::{
     WINDOW_BYTES, wall_clock_ms,
 };
 
-/// Past this, a stream's calls are left unread until some have finished.
-const MAX_RUNNING: usize = 16_384;
+/// Past this, a stream's calls are left unread until some have finished. Each queue that has a
+/// waiting receiver keeps one running.
+const MAX_RUNNING: usize = 262_144;
 
 /// What a node does for its peers.
 #[tonic::async_trait]

@@ -13,7 +13,9 @@ use crate::step::Step;
 use crate::{expiry, ready, tables, timers};
 
 /// The most messages that one receive or peek returns.
-const MAX_TAKEN: usize = 4096;
+const MAX_TAKEN: usize = 16_384;
+/// What a message takes in a reply, besides its body.
+const VIEW_BYTES: u64 = 128;
 /// A peek ends with the message that reaches this size, which 32 of Azure's do not.
 const MAX_PEEK_BYTES: u32 = 2 << 20;
 
@@ -127,15 +129,20 @@ impl Queue {
     }
 
     /// Leases the oldest ready messages. It may find fewer than there are while expired ones
-    /// are still being cleared away.
+    /// are still being cleared away, or once its batch's reply is full.
     pub fn receive(&mut self, step: &mut Step, wanted: &Receive) -> Vec<Message> {
         self.run_timers(step);
         let limit = MAX_TAKEN.min(wanted.max_messages as usize);
         let mut taken = Vec::new();
         let mut bytes = 0;
         for sequence in ready::first(&self.ready, step.rows, self.shelf, limit) {
+            if step.reply_bytes_left == 0 {
+                break;
+            }
             let row = self.row(step.rows, sequence);
             bytes += u64::from(row.body_bytes);
+            step.reply_bytes_left =
+                step.reply_bytes_left.saturating_sub(u64::from(row.body_bytes) + VIEW_BYTES);
             taken.push((sequence, row));
             if bytes >= wanted.max_bytes.into() {
                 break;

@@ -19,6 +19,9 @@ pub const SESSION_IDLE_MS: u64 = 10 * 60 * 1000;
 /// More than one, so that ending keeps ahead of opening.
 const ENDED_PER_OPENING: usize = 16;
 
+/// A batch's receives take nothing more after this much, so that its reply fits in one peer call.
+const REPLY_BYTES: u64 = 32 << 20;
+
 pub struct Sessions(BTreeMap<u64, SessionRow>);
 
 impl Sessions {
@@ -62,6 +65,7 @@ impl Sessions {
         let Ok(Commands { commands }) = Commands::decode(batch.commands) else {
             return Kind::Malformed(Nothing {});
         };
+        step.reply_bytes_left = REPLY_BYTES;
         // An encoded `Outcomes`, which gets each outcome before its bodies are attached.
         let mut kept = Vec::with_capacity(commands.len() * 64);
         let run = |command| {

@@ -13,6 +13,8 @@ pub struct Step<'a> {
     /// Whether anybody will read the replies.
     pub awaited: bool,
     pub chores_left: usize,
+    /// What the current batch's receives may still take.
+    pub reply_bytes_left: u64,
     last_id: &'a mut u64,
     generator: SipHasher24,
     drawn: u64,
@@ -33,6 +35,7 @@ impl<'a> Step<'a> {
             epoch: entry.epoch,
             awaited,
             chores_left: CHORES_PER_ENTRY,
+            reply_bytes_left: 0,
             last_id: &mut partition.last_id,
             generator: SipHasher24::new_with_keys(entry.seed_high, entry.seed_low),
             drawn: 0,

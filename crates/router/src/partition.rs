@@ -19,6 +19,7 @@ use crate::session::{Job, Session};
 
 /// What a waiting command costs besides its own bytes.
 const JOB_BYTES: usize = 1024;
+const MESSAGE_BYTES: usize = 128;
 
 /// Time after a deadline for the session to say whether the command may have been applied.
 const VERDICT_GRACE: Duration = Duration::from_millis(250);
@@ -54,13 +55,14 @@ impl Partition {
         queue: &str,
         action: Action,
     ) -> impl Future<Output = Result<outcome::Kind, Error>> + use<> {
+        let messages = if let Action::Send(send) = &action { send.messages.len() } else { 0 };
         let command = Command { queue: queue.into(), action: Some(action) };
         let (bytes, deadline) = (command.encoded_len(), deadline());
         let (done, outcome) = oneshot::channel();
         let room = self
             .room
             .clone()
-            .try_acquire_many_owned((bytes + JOB_BYTES) as u32)
+            .try_acquire_many_owned((bytes + JOB_BYTES + messages * MESSAGE_BYTES) as u32)
             .or(Err(Error::Busy));
         let queued = room.and_then(|room| {
             self.jobs.send(Job { command, bytes, deadline, done, room }).or(Err(Error::Unavailable))

@@ -2,9 +2,11 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use zoneq_proto::queue::command::Action;
 use zoneq_proto::queue::{Message, Messages, Probe, Receive, answer, outcome, query};
@@ -14,7 +16,7 @@ use crate::queue::expected;
 use crate::{Error, Queue};
 
 /// How long a leader holds a probe. Asking again checks that it still leads.
-const PROBE_WAIT_MS: u32 = 10_000;
+const PROBE_WAIT: Duration = Duration::from_secs(10);
 
 /// A receiver that waits for messages.
 pub struct Waiting {
@@ -23,7 +25,8 @@ pub struct Waiting {
     line: Option<Arc<Line>>,
     /// It is kept from one wait to the next, since the leader holds it either way.
     probe: Option<BoxFuture<'static, Result<bool, Error>>>,
-    follows_sends: bool,
+    /// When a single wait ends. None for a subscription.
+    until: Option<Instant>,
 }
 
 impl Queue {
@@ -37,18 +40,20 @@ impl Queue {
         Ok(Vec::new())
     }
 
-    /// For a single wait.
-    pub fn wait(self) -> Waiting {
+    /// For a single wait, which the caller will give up at `until`.
+    pub fn wait(self, until: Instant) -> Waiting {
+        self.join_line(Some(until))
+    }
+
+    fn join_line(self, until: Option<Instant>) -> Waiting {
         let line = Some(self.partition.receivers.join_line(self.name.as_str()));
-        Waiting { queue: self, line, probe: None, follows_sends: false }
+        Waiting { queue: self, line, probe: None, until }
     }
 
     /// For many waits. When this router passes on a send, the receive goes right behind it, in the
     /// same entry. That leaves a probe unanswered, which is why a single wait does not do so.
     pub fn subscribe(self) -> Waiting {
-        let mut waiting = self.wait();
-        waiting.follows_sends = true;
-        waiting
+        self.join_line(None)
     }
 
     fn is_stocked(&self) -> bool {
@@ -75,7 +80,7 @@ impl Waiting {
         wanted: impl Fn() -> Receive,
         give_up: impl Future<Output = ()>,
     ) -> Result<Option<Vec<Message>>, Error> {
-        let Self { queue, line, probe, follows_sends } = self;
+        let Self { queue, line, probe, until } = self;
         let (line, mut give_up) = (line.as_ref().expect("it has not been dropped"), pin!(give_up));
         loop {
             let waiting = async {
@@ -83,16 +88,20 @@ impl Waiting {
                 while !queue.is_stocked() {
                     let start = || {
                         let queue = queue.clone();
+                        let left = until.map_or(PROBE_WAIT, |until| {
+                            until - Instant::now() + Duration::from_millis(5)
+                        });
+                        let wait_ms = left.min(PROBE_WAIT).as_millis() as u32;
                         // In a task, since a probe that is left unpolled could hold up others' search for a leader.
                         let task = AbortOnDropHandle::new(tokio::spawn(async move {
-                            queue.probe(PROBE_WAIT_MS).await
+                            queue.probe(wait_ms).await
                         }));
                         task.map(|ended| ended.unwrap_or(Err(Error::Unavailable))).boxed()
                     };
                     let is_ready = tokio::select! {
                         biased;
                         is_ready = probe.get_or_insert_with(start) => is_ready,
-                        () = line.sent.notified(), if *follows_sends => break,
+                        () = line.sent.notified(), if until.is_none() => break,
                     };
                     *probe = None;
                     if is_ready? {

@@ -14,7 +14,6 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::Instant;
 use zoneq_directory::{Backoff, Directory, Miss, Route};
 use zoneq_proto::peer::{group_request, group_response};
-use zoneq_proto::queue::command::Action;
 use zoneq_proto::queue::{Batch, Command, Commands, Nothing, Outcome, Proposal, proposal, reply};
 
 use crate::Error;
@@ -29,7 +28,6 @@ const QUIET_POLLS: usize = 3;
 /// A batch ends with the command that reaches one of these limits.
 const BATCH_BYTES: usize = 512 << 10;
 const BATCH_COMMANDS: usize = 1024;
-const BATCH_RECEIVE_BYTES: usize = 32 << 20;
 
 type Done = oneshot::Sender<Result<Outcome, Error>>;
 
@@ -209,24 +207,18 @@ async fn let_burst_arrive(jobs: &mpsc::UnboundedReceiver<Job>) {
 /// None if nobody is waiting for any of the jobs any more.
 fn pack(first: Job, jobs: &mut mpsc::UnboundedReceiver<Job>) -> Option<Unanswered> {
     let (mut commands, mut waiters) = (Vec::new(), Vec::new());
-    let (mut bytes, mut receive_bytes) = (0, 0);
+    let mut bytes = 0;
     let (now, mut deadline) = (Instant::now(), None);
     for job in [first].into_iter().chain(std::iter::from_fn(|| jobs.try_recv().ok())) {
         if job.done.is_closed() || job.deadline <= now {
             _ = job.done.send(Err(Error::Unavailable));
             continue;
         }
-        if let Some(Action::Receive(receive)) = &job.command.action {
-            receive_bytes += receive.max_bytes as usize;
-        }
         bytes += job.bytes;
         deadline = deadline.max(Some(job.deadline));
         commands.push(job.command);
         waiters.push((job.done, job.room));
-        if bytes >= BATCH_BYTES
-            || commands.len() >= BATCH_COMMANDS
-            || receive_bytes >= BATCH_RECEIVE_BYTES
-        {
+        if bytes >= BATCH_BYTES || commands.len() >= BATCH_COMMANDS {
             break;
         }
     }

@@ -42,7 +42,7 @@ impl Options {
             region,
             zone,
             log_bytes: Self::DEFAULT_LOG_BYTES,
-            buffer_bytes: 64 << 20,
+            buffer_bytes: 96 << 20,
         }
     }
 }

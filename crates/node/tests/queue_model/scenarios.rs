@@ -64,6 +64,19 @@ fn expired_messages_are_never_received_however_many_wait_to_be_cleared() {
 }
 
 #[test]
+fn one_batchs_receives_fit_in_one_reply() {
+    let mut replica = with_queue();
+    replica.run("jobs", send(70, "x".repeat(1 << 20).leak(), 0, None));
+    let one = Action::Receive(Receive { max_messages: 1, max_bytes: 1, lease_ms: 1000 });
+    let batch = replica.batch(vec![("jobs", one); 70]);
+    let taken = replica.submit(batch).into_iter().map(|outcome| match outcome {
+        outcome::Kind::Received(taken) if taken.more => taken.messages.len(),
+        other => panic!("{other:?}"),
+    });
+    assert_eq!(taken.sum::<usize>(), 32);
+}
+
+#[test]
 fn time_never_runs_backwards() {
     let mut replica = with_queue();
     let latest_ms = replica.now_ms;

@@ -14,6 +14,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::{Notify, oneshot};
@@ -33,7 +34,12 @@ pub use replica::ReplicaLog;
 
 const MAX_SEGMENT_BYTES: u64 = 32 << 20;
 /// Recent entries stay in memory, for applying and for followers that keep up.
-const CACHE_BYTES: usize = 16 << 20;
+const CACHE_BYTES: usize = 32 << 20;
+/// They go sooner once they are this old, so that their memory is used again while it is in the
+/// processor's cache.
+const CACHE_TIME: Duration = Duration::from_millis(100);
+
+const MIN_CACHE_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Log(Arc<Shared>);
@@ -61,7 +67,7 @@ struct State {
     /// Replicas with a commit index to put in the next frame.
     committed_unsaved: Vec<u64>,
     /// In order of place. It holds every entry that is not on disk yet.
-    cache: VecDeque<(Place, Entry)>,
+    cache: VecDeque<(Place, Entry, Instant)>,
     cache_bytes: usize,
     syncs: u64,
     closing: bool,
@@ -178,7 +184,7 @@ impl State {
         self.replicas.entry(replica).or_default().note(&change, place);
         if let Kind::Entry(entry) = change {
             self.cache_bytes += place.length as usize;
-            self.cache.push_back((place, entry));
+            self.cache.push_back((place, entry, Instant::now()));
         }
     }
 
@@ -196,15 +202,19 @@ impl State {
         self.syncs += 1;
         self.segments.insert(frame.segment, segment);
         let unwritten = self.filling.start();
-        while self.cache_bytes > CACHE_BYTES
-            && let Some((place, _)) = self.cache.pop_front_if(|(place, _)| *place < unwritten)
+        let now = Instant::now();
+        while let Some(&(place, _, added)) = self.cache.front()
+            && place < unwritten
+            && (self.cache_bytes > CACHE_BYTES
+                || self.cache_bytes > MIN_CACHE_BYTES && now - added > CACHE_TIME)
         {
+            self.cache.pop_front();
             self.cache_bytes -= place.length as usize;
         }
     }
 
     fn find(&self, place: Place) -> Found {
-        match self.cache.binary_search_by_key(&place, |(place, _)| *place) {
+        match self.cache.binary_search_by_key(&place, |(place, ..)| *place) {
             Ok(position) => Found::Cached(self.cache[position].1.clone()),
             Err(_) => Found::Stored(self.segments[&place.segment].file.clone(), place),
         }
