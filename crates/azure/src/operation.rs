@@ -75,7 +75,8 @@ impl Operation {
             ((None, _), Some("metadata"), "PUT") => SetMetadata(metadata::parse(head)?),
             ((Some(_), None), None, "POST") => Put(new_message(query, body)?),
             ((Some(_), None), None, "GET") => get_or_peek(query)?,
-            // It was meant for one message, whose id is missing. Clearing would lose all the others.
+            // It was meant for one message, whose id is missing. Clearing would lose all the
+            // others.
             ((Some(_), None), None, "DELETE") if query.get("popreceipt").is_some() => {
                 return Err(ApiError::invalid_uri());
             }

@@ -107,7 +107,8 @@ impl Producer for GrpcProducer {
     }
 
     async fn answers(&mut self, out: &mut Vec<(usize, bool)>) -> Result<()> {
-        // Unconstrained, so that the whole window is handed over before the sender makes its batches.
+        // Unconstrained, so that the whole window is handed over before the sender makes its
+        // batches.
         let answering = async {
             while let Some((id, body)) = self.unsent.front() {
                 let message = OutgoingMessage { body: body.clone(), ..Default::default() };
@@ -145,7 +146,8 @@ impl GrpcConsumer {
     }
 }
 
-/// An unknown outcome is no fault here: the message comes again if need be, and counts as a duplicate.
+/// An unknown outcome is no fault here: the message comes again if need be, and counts as a
+/// duplicate.
 fn check(completed: Result<Vec<bool>, Error>) -> Result<()> {
     ensure!(!matches!(completed, Err(Error::Failed { .. })), "completing failed: {completed:?}");
     Ok(())

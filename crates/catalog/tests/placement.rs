@@ -47,7 +47,8 @@ impl Rows for Memory {
     }
 }
 
-/// Sends the command twice, each time to a catalog fresh from its rows. Returns whether it was taken.
+/// Sends the command twice, each time to a catalog fresh from its rows. Returns whether it was
+/// taken.
 fn run(rows: &mut Memory, kind: Kind) -> bool {
     let entry = Bytes::from(Command { version: 1, kind: Some(kind) }.encode_to_vec());
     let mut apply = || Catalog::load(rows).unwrap().apply(rows, entry.clone(), true).unwrap();

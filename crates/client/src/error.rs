@@ -50,7 +50,8 @@ impl Error {
 }
 
 impl From<Status> for Error {
-    /// Only the server's own word, or a connection that was never made, proves that nothing changed.
+    /// Only the server's own word, or a connection that was never made, proves that nothing
+    /// changed.
     fn from(status: Status) -> Self {
         let (code, message) = (status.code(), status.message().to_owned());
         if let Some(info) =

@@ -1,7 +1,8 @@
 //! An async client for zoneq's gRPC API. See `examples/worker.rs`.
 //!
 //! It connects when first used, moves on to the next endpoint when one fails, and repeats a call
-//! only where that cannot apply anything twice. An [`Error`] says whether anything may have changed.
+//! only where that cannot apply anything twice. An [`Error`] says whether anything may have
+//! changed.
 
 mod client;
 mod error;

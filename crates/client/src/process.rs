@@ -17,7 +17,8 @@ impl Queue {
     /// `Ok` completes a message, and `Err` abandons it for a pause that grows with its deliveries.
     /// A message that cannot be settled is simply delivered again.
     ///
-    /// Once `stop` finishes or the queue can no longer be read, it waits for running handlers and returns.
+    /// Once `stop` finishes or the queue can no longer be read, it waits for running handlers and
+    /// returns.
     pub async fn process<E, F: Future<Output = Result<(), E>>>(
         &self,
         concurrency: u32,

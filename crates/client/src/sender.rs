@@ -17,7 +17,8 @@ use crate::{Error, Queue, Repeat};
 
 /// Past this much that is unconfirmed, `enqueue` waits.
 const UNCONFIRMED_BYTES: usize = 32 << 20;
-/// What a waiting message costs besides its own bytes. It also keeps a batch within the limit on messages.
+/// What a waiting message costs besides its own bytes. It also keeps a batch within the limit on
+/// messages.
 const MESSAGE_BYTES: usize = 128;
 /// A batch ends with the message that reaches this size.
 const BATCH_BYTES: usize = 256 << 10;
@@ -118,8 +119,8 @@ async fn run(queue: Queue, mut jobs: Jobs) {
     }
 }
 
-/// Opens a stream, and uses it until it breaks, its server proves to be cut off from the cluster, or
-/// there is nothing more to send.
+/// Opens a stream, and uses it until it breaks, its server proves to be cut off from the cluster,
+/// or there is nothing more to send.
 async fn converse(
     queue: &Queue,
     jobs: &mut Jobs,

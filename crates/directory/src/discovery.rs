@@ -105,7 +105,8 @@ impl Directory {
     /// Joins the seeds' cluster, founding it if none of them has one. Only the seed with the lowest
     /// id may write the charter, so two calls at once cannot found two clusters.
     ///
-    /// A node that is asked to found passes `store`, which keeps its first charter and returns that.
+    /// A node that is asked to found passes `store`, which keeps its first charter and returns
+    /// that.
     pub async fn found(&self, store: Option<&StoreCharter<'_>>) -> Result<(), CannotFound> {
         if self.charter().is_some() {
             return Ok(());

@@ -25,7 +25,8 @@ use crate::refusal::{Refusal, respond};
 use crate::{Api, convert, streams};
 
 const MAX_WAIT: Duration = Duration::from_secs(300);
-/// A wait ends this long before the call's deadline, so that the caller is still there for the answer.
+/// A wait ends this long before the call's deadline, so that the caller is still there for the
+/// answer.
 const DEADLINE_MARGIN: Duration = Duration::from_millis(250);
 const DEFAULT_PAGE: u32 = 100;
 

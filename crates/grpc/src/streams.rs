@@ -175,8 +175,8 @@ pub fn receive(
             lease_ms,
             credit: first.credit.into(),
         };
-        // In a task, since hyper stops polling a stream whose reader has stalled, and a receive that
-        // was left half done would hold up the queue's other receivers.
+        // In a task, since hyper stops polling a stream whose reader has stalled, and a receive
+        // that was left half done would hold up the queue's other receivers.
         let next = async |mut consumer: Consumer| {
             let taking =
                 async move { Ok::<_, Status>(consumer.next().await?.map(|next| (next, consumer))) };
@@ -211,7 +211,8 @@ impl Consumer {
         let Self { api, queue, demand, lease_ms, credit } = self;
         let credit = &*credit;
         loop {
-            // All that has arrived is read first, so that nothing is leased to a caller who has left.
+            // All that has arrived is read first, so that nothing is leased to a caller who has
+            // left.
             while demand.read(credit).now_or_never().is_some() {}
             let has_credit = credit.load(Relaxed) > 0;
             if demand.is_stopped || !has_credit && demand.requests.is_none() {

@@ -73,8 +73,8 @@ impl Partition {
         self.queues.next_due()
     }
 
-    /// Whether a receive is worth proposing, or `None` if there is no such queue. Only a yes needs no
-    /// query to confirm it.
+    /// Whether a receive is worth proposing, or `None` if there is no such queue. Only a yes needs
+    /// no query to confirm it.
     pub fn seems_ready(&self, queue: &str) -> Option<bool> {
         self.queues.find(queue).map(|(_, queue)| queue.counts.ready > 0)
     }

@@ -64,7 +64,8 @@ impl Queue {
             self.head = self.find_head(rows);
         }
         if self.counts.messages() == 0 {
-            // Otherwise an empty queue would wake its group when its last message would have expired.
+            // Otherwise an empty queue would wake its group when its last message would have
+            // expired.
             self.sweep = ExpirySweep::default();
         }
         QueueRow {

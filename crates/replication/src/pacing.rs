@@ -71,8 +71,8 @@ fn bytes(append: &Append) -> usize {
     sizes.sum()
 }
 
-/// Holds back a request that only tells of a commit, since the next one with entries will tell of it
-/// too. That delays only the follower's applying.
+/// Holds back a request that only tells of a commit, since the next one with entries will tell of
+/// it too. That delays only the follower's applying.
 pub fn merge_commit_notices(
     requests: impl Stream<Item = Append> + Unpin,
 ) -> impl Stream<Item = Append> + Unpin {

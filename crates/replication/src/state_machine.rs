@@ -17,7 +17,8 @@ use zoneq_storage::{RowView, Staging, Table, fatal};
 use crate::types::{Command, Entry, LogId, Reply, SnapshotMeta, StoredMembership, Types};
 use crate::wire::Wire;
 
-// They change under the same lock as an entry's effects, so no checkpoint has one without the other.
+// They change under the same lock as an entry's effects, so no checkpoint has one without the
+// other.
 const APPLIED: Key = Key::new(Key::ROOT, 0, 0, 0);
 const MEMBERSHIP: Key = Key::new(Key::ROOT, 0, 1, 0);
 

@@ -113,7 +113,8 @@ impl Steward {
                 _ = peer_changes.changed() => {}
                 changed = votes.changed() => {
                     if changed.is_err() {
-                        // Its followers would go on vouching for it while the process answers pings.
+                        // Its followers would go on vouching for it while the process answers
+                        // pings.
                         let why = replica.raft.is_initialized().await.expect_err("it has stopped");
                         fatal("running a replica", why);
                     }

@@ -69,7 +69,8 @@ impl Admin<'_> {
         self.router.cluster_id().await
     }
 
-    /// The cluster's id, nodes and accounts. While the catalog has no leader they may be out of date.
+    /// The cluster's id, nodes and accounts. While the catalog has no leader they may be out of
+    /// date.
     pub async fn status(&self) -> Result<(u64, Vec<NodeStatus>, Vec<Account>), Error> {
         let (id, directory) = (self.router.cluster_id().await?, &self.router.directory);
         _ = directory.refresh(Instant::now() + REPORT_TIMEOUT).await;

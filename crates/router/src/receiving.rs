@@ -92,7 +92,8 @@ impl Waiting {
                             until - Instant::now() + Duration::from_millis(5)
                         });
                         let wait_ms = left.min(PROBE_WAIT).as_millis() as u32;
-                        // In a task, since a probe that is left unpolled could hold up others' search for a leader.
+                        // In a task, since a probe that is left unpolled could hold up others'
+                        // search for a leader.
                         let task = AbortOnDropHandle::new(tokio::spawn(async move {
                             queue.probe(wait_ms).await
                         }));

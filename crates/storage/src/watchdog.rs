@@ -18,7 +18,8 @@ impl Watchdog {
         let count = Arc::new(AtomicU64::new(0));
         let watched = Arc::downgrade(&count);
         thread::Builder::new().name("watchdog".into()).spawn(move || {
-            // It counts its own sleeps, so that a pause of the whole process is not blamed on the disk.
+            // It counts its own sleeps, so that a pause of the whole process is not blamed on the
+            // disk.
             let (mut last, mut seconds) = (0, 0);
             while let Some(now) = watched.upgrade().map(|count| count.load(Relaxed)) {
                 seconds = if now == last && now % 2 == 1 { seconds + 1 } else { 0 };

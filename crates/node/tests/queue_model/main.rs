@@ -179,7 +179,8 @@ fn check_that_nothing_leaks(mut replica: Replica, model: &Model) {
     }
     replica.run("none", Action::Clear(Nothing {}));
     assert_eq!(replica.machine.next_due(), None);
-    // The applied index, the partition, the session and its last outcomes; and each queue and its metadata.
+    // The applied index, the partition, the session and its last outcomes; and each queue and its
+    // metadata.
     assert_eq!(replica.stored_rows(), 4 + 2 * model.queues.len());
 }
 

@@ -87,7 +87,8 @@ pub async fn dev(args: DevArgs) -> Result<()> {
     result
 }
 
-/// Founds the cluster and its account, unless an earlier run did, and returns the connection string.
+/// Founds the cluster and its account, unless an earlier run did, and returns the connection
+/// string.
 async fn prepare(front: &Front, listen: IpAddr) -> Result<String> {
     let key = BASE64_STANDARD.decode(DEVELOPMENT_KEY)?;
     let admin = front.router.admin(Principal::Administrator)?;

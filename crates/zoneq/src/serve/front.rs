@@ -54,7 +54,8 @@ pub struct Front {
 }
 
 impl Front {
-    /// `own_host` is one more name for the certificate, and `extra_token` one more for the administrator.
+    /// `own_host` is one more name for the certificate, and `extra_token` one more for the
+    /// administrator.
     pub async fn start(
         args: &FrontArgs,
         secret: &ClusterSecret,

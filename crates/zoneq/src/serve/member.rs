@@ -44,7 +44,8 @@ impl Member {
         self.node = Some(node);
     }
 
-    /// Keeps in touch with the cluster until `work` is done. It fails if this member is a stranger there.
+    /// Keeps in touch with the cluster until `work` is done. It fails if this member is a stranger
+    /// there.
     pub async fn follow_cluster<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         tokio::select! {
             stranger = self.directory.run() => Err(stranger.into()),
