@@ -15,6 +15,8 @@ from zoneq.v1 import (
     queues_pb2_grpc,
 )
 
+from harness.rest import fields_of
+
 SERVICES = [
     (admin_pb2, admin_pb2_grpc.AdminServiceStub),
     (messages_pb2, messages_pb2_grpc.MessageServiceStub),
@@ -23,7 +25,7 @@ SERVICES = [
 
 
 def token_of(connection_string):
-    fields = dict(part.split("=", 1) for part in connection_string.rstrip(";").split(";"))
+    fields = fields_of(connection_string)
     return f"{fields['AccountName']}:{fields['AccountKey']}"
 
 

@@ -16,13 +16,17 @@ SIGNED_HEADERS = [
 ]
 
 
+def fields_of(connection_string):
+    return dict(part.split("=", 1) for part in connection_string.rstrip(";").split(";"))
+
+
 def message(text):
     return f"<QueueMessage><MessageText>{text}</MessageText></QueueMessage>".encode()
 
 
 class Rest:
     def __init__(self, connection_string):
-        fields = dict(part.split("=", 1) for part in connection_string.rstrip(";").split(";"))
+        fields = fields_of(connection_string)
         self.account = fields["AccountName"]
         self.key = base64.b64decode(fields["AccountKey"])
         self.endpoint = fields["QueueEndpoint"]

@@ -9,12 +9,12 @@ use futures::FutureExt;
 use http::Uri;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use zoneq_client::{Builder, Client, Confirmation, Error, OutgoingMessage, Receiver, Sender};
+use zoneq_client::{
+    Builder, Client, Confirmation, Error, MAX_BATCH, OutgoingMessage, Receiver, Sender,
+};
 
 use crate::Options;
 use crate::driver::{Consumer, Driver, IDLE, Producer, Queue};
-
-const MAX_RECEIPTS: usize = 4096;
 
 pub struct Grpc {
     /// Without an endpoint.
@@ -139,7 +139,7 @@ impl GrpcConsumer {
     fn acknowledge(&mut self) {
         self.receiver.grant(self.due.len() as u32);
         while !self.due.is_empty() {
-            let receipts = self.due.drain(..self.due.len().min(MAX_RECEIPTS)).collect();
+            let receipts = self.due.drain(..self.due.len().min(MAX_BATCH)).collect();
             let queue = self.queue.clone();
             self.completing.spawn(async move { queue.complete(receipts).await });
         }

@@ -3,12 +3,15 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
+use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tonic::{Request, Response, Status};
+use zoneq_proto::v1::message_service_client::MessageServiceClient;
 use zoneq_proto::v1::queue_service_client::QueueServiceClient;
 use zoneq_proto::v1::{ListQueuesRequest, ListedQueue};
 
@@ -181,6 +184,19 @@ impl Client {
                 return Ok(queues);
             }
         }
+    }
+
+    /// Opens a stream with nothing sent on it yet, so a failure to open it has changed nothing.
+    pub(crate) async fn open_stream<R, T, F: Future<Output = Result<Response<T>, Status>>>(
+        &self,
+        start: impl Fn(MessageServiceClient<Connection>, UnboundedReceiverStream<R>) -> F,
+    ) -> Result<(mpsc::UnboundedSender<R>, T), Error> {
+        let open = |connection, ()| {
+            let (requests, outgoing) = mpsc::unbounded_channel();
+            let opening = start(MessageServiceClient::new(connection), outgoing.into());
+            async { Ok(opening.await?.map(|responses| (requests, responses))) }
+        };
+        self.call(Repeat::Harmless, (), open).await.map_err(Error::harmless)
     }
 
     /// Makes later calls go to the next endpoint.

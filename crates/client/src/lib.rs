@@ -18,6 +18,7 @@ pub use error::Error;
 pub use queue::Queue;
 pub use receiver::Receiver;
 pub use sender::{Confirmation, Sender};
+pub use zoneq_proto::limits::MAX_BATCH;
 pub use zoneq_proto::v1::{
     self, GetQueueResponse as QueueInfo, ListedQueue, Message, MessageState, MessageUpdate,
     OutgoingMessage, PropertyValue, property_value,

@@ -2,12 +2,10 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::time::sleep;
-use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
-use zoneq_proto::v1::message_service_client::MessageServiceClient;
 use zoneq_proto::v1::{Message, StreamReceiveRequest, StreamReceiveResponse};
 
-use crate::{Error, Queue, Repeat, duration};
+use crate::{Error, Queue, duration};
 
 const REOPEN_PAUSE: Duration = Duration::from_millis(50);
 
@@ -78,15 +76,11 @@ impl Receiver {
     }
 
     async fn open(&mut self) -> Result<(), Error> {
-        let open = async |connection, ()| {
-            let (requests, outgoing) = mpsc::unbounded_channel();
-            let opened = MessageServiceClient::new(connection)
-                .stream_receive(UnboundedReceiverStream::new(outgoing))
-                .await?;
-            Ok(opened.map(|responses| (requests, responses)))
-        };
-        let (requests, responses) =
-            self.queue.client.call(Repeat::Harmless, (), open).await.map_err(Error::harmless)?;
+        let opening = self
+            .queue
+            .client
+            .open_stream(async |mut service, outgoing| service.stream_receive(outgoing).await);
+        let (requests, responses) = opening.await?;
         let (account, queue) = (self.queue.account.clone(), self.queue.name.clone());
         let (credit, lease) = (self.credit, duration(self.lease));
         _ = requests.send(StreamReceiveRequest { account, queue, credit, lease, stop: false });

@@ -8,12 +8,9 @@ use std::task::{Context, Poll};
 use futures::FutureExt;
 use prost::Message as _;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
-use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::Streaming;
-use zoneq_proto::v1::message_service_client::MessageServiceClient;
-use zoneq_proto::v1::{OutgoingMessage, StreamSendRequest, StreamSendResponse};
+use zoneq_proto::v1::{OutgoingMessage, StreamSendRequest};
 
-use crate::{Error, Queue, Repeat};
+use crate::{Error, Queue};
 
 /// Past this much that is unconfirmed, `enqueue` waits.
 const UNCONFIRMED_BYTES: usize = 32 << 20;
@@ -126,15 +123,9 @@ async fn converse(
     jobs: &mut Jobs,
     unanswered: &mut VecDeque<Batch>,
 ) -> Result<(), Error> {
-    let open = async |connection, ()| {
-        let (requests, outgoing) = mpsc::unbounded_channel();
-        let opened = MessageServiceClient::new(connection)
-            .stream_send(UnboundedReceiverStream::new(outgoing))
-            .await?;
-        Ok(opened.map(|responses: Streaming<StreamSendResponse>| (requests, responses)))
-    };
-    let (requests, mut responses) =
-        queue.client.call(Repeat::Harmless, (), open).await.map_err(Error::harmless)?;
+    let opening =
+        queue.client.open_stream(async |mut service, outgoing| service.stream_send(outgoing).await);
+    let (requests, mut responses) = opening.await?;
     let send = |batch: &Batch| {
         let (account, queue) = (queue.account.clone(), queue.name.clone());
         _ = requests.send(StreamSendRequest { account, queue, messages: batch.messages.clone() });
